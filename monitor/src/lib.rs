@@ -3,6 +3,7 @@
 //! `docs/architecture.md` maps the modules and states what each must not know.
 
 pub mod cli;
+pub mod cluster;
 pub mod daemon;
 pub mod doctor;
 pub mod features;

@@ -14,7 +14,7 @@ fn rules_pass_their_own_tests() {
 #[test]
 fn a_stalled_controller_pages_fills_the_dashboards_and_resolves() {
     let lab = Lab::exclusive();
-    let slurm = Slurm::start_in(&lab, Namespace::with_own_pids(&lab));
+    let slurm = Slurm::start_in(&lab, Namespace::with_own_pids(&lab), Default::default());
     let prometheus = Prometheus::start(&lab, &slurm.namespace);
     // Nothing listens on the first port.
     let config = "[[target]]\nname = 'slurmctld'\nprobes = 'locks'\nlong_hold = '3s'\n\

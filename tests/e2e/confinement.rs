@@ -17,7 +17,8 @@ fn crunch(lab: &Lab, wrapper: &str, arguments: &str) -> Process {
 fn each_schedulers_grant_is_compared_with_the_affinity() {
     let lab = Lab::exclusive();
     for variable in ["SLURM_CPUS_PER_TASK", "PBS_NUM_PPN", "NCPUS"] {
-        let process = crunch(&lab, &format!("{variable}=4 taskset -c 0"), "4");
+        let line = format!("{variable}=4 PBS_NUM_NODES=1 PBS_NP=4 taskset -c 0");
+        let process = crunch(&lab, &line, "4");
         let report = lab.inspect(process.pid(), "");
         lab.text_of(&report);
         let finding = report.only_finding("cpu_confinement");

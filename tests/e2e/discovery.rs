@@ -11,7 +11,7 @@ fn processes(target: &str) -> String {
 #[test]
 fn slurm_is_found_with_its_jobs_and_a_crash_leaves_an_incident_and_a_watched_successor() {
     let lab = Lab::exclusive();
-    let slurm = Slurm::start_in(&lab, Namespace::with_own_pids(&lab));
+    let slurm = Slurm::start_in(&lab, Namespace::with_own_pids(&lab), Default::default());
     let daemon = Daemon::searching(&lab, &slurm.namespace, "");
     for target in ["slurmctld", "slurmd", "munged"] {
         daemon.wait_for_series(&processes(target), |count| count >= 1.0);

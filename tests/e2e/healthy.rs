@@ -28,7 +28,7 @@ fn slurm_daemons_under_load() {
     let lab = Lab::exclusive();
     let slurm = Slurm::start(&lab);
     let _load = slurm.load();
-    assert_always_healthy(&lab, &[&slurm.slurmctld, &slurm.slurmd, &slurm.munged]);
+    assert_always_healthy(&lab, &[&slurm.slurmctld, &slurm.nodes[0], &slurm.munged]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! MPI jobs on one node, hung and healthy.
+//! MPI jobs, hung and healthy. Those in `library` run under each MPI that is being tested.
 
 use lockmon_tests::*;
 use serde_json::json;
@@ -20,89 +20,130 @@ fn assert_no_hang(lab: &Lab, report: &Report, reason: &str) {
     assert!(text.starts_with("NO MPI HANG") && text.contains(reason), "no `{reason}` in {text}");
 }
 
-#[test]
-fn a_collective_in_one_ranks_shutdown_hook() {
-    let lab = Lab::exclusive();
-    for mpi in Mpi::BOTH {
-        let words = ["MPI_Allreduce < flush_statistics", "ranks 1-2", "have not entered"];
-        assert_hang(&lab, &mpi.start(&lab, 3, "hook").inspect(), &[0], &words);
+mod library {
+    use super::*;
+
+    fn under_each(test: impl Fn(&Lab, Mpi)) {
+        for mpi in Mpi::under_test() {
+            println!("{mpi:?}");
+            test(&Lab::exclusive(), mpi);
+        }
     }
+
+    #[test]
+    fn a_collective_in_one_ranks_shutdown_hook() {
+        under_each(|lab, mpi| {
+            let words = ["MPI_Allreduce < flush_statistics", "ranks 1-2", "have not entered"];
+            assert_hang(lab, &mpi.start(lab, 3, "hook").inspect(), &[0], &words);
+        });
+    }
+
+    #[test]
+    fn each_thread_of_a_rank_has_its_call() {
+        under_each(|lab, mpi| {
+            let words = ["MPI_Recv < await_order", "MPI_Send < post_report"];
+            assert_hang(lab, &mpi.start(lab, 2, "threads").inspect(), &[], &words);
+        });
+    }
+
+    #[test]
+    fn fortran_calls_have_their_standard_names_in_every_binding() {
+        under_each(|lab, mpi| {
+            for binding in ["-DMPIF_H", "-DUSE_MPI_F08"] {
+                let binary = mpi.build(lab, "mpi_swap.F90", binding).display().to_string();
+                let is_stand_in = mpi == Mpi::Intel && binding.ends_with("F08");
+                let call = if is_stand_in { "MPI_Probe" } else { "MPI_Recv" };
+                let words =
+                    [call, "MPI_Barrier"].map(|call| format!("  {call} < swap (mpi_swap.F90:"));
+                let words = words.each_ref().map(String::as_str);
+                assert_hang(lab, &mpi.launch(lab, 2, &binary).inspect(), &[], &words);
+                let healthy = mpi.launch(lab, 2, &format!("{binary} meet"));
+                assert_no_hang(lab, &healthy.inspect(), "completing");
+            }
+        });
+    }
+
+    #[test]
+    fn polling_for_ever_is_an_inferred_hang() {
+        under_each(|lab, mpi| {
+            for (how, call) in [("test", "MPI_Test"), ("doze", "MPI_Iprobe")] {
+                assert_hang(
+                    lab,
+                    &mpi.start(lab, 2, how).inspect(),
+                    &[],
+                    &[call, "HANG (inferred)"],
+                );
+            }
+        });
+    }
+
+    #[test]
+    fn healthy_jobs_raise_nothing() {
+        under_each(|lab, mpi| {
+            for (how, reason) in [
+                ("reduce", "completing"),
+                ("exchange", "completing"),
+                ("doze-and-meet", "completing"),
+                ("write", "moving data"),
+                ("overlap", "computing"),
+                ("last compute", "Rank 1 is computing outside MPI, and being waited for"),
+            ] {
+                assert_no_hang(lab, &mpi.start(lab, 2, how).inspect(), reason);
+            }
+        });
+    }
+
+    #[test]
+    fn ranks_on_two_nodes_get_one_verdict() {
+        under_each(|lab, mpi| {
+            let c = format!("{} last recv", mpi.build(lab, "mpi_job.c", "").display());
+            let fortran = mpi.build(lab, "mpi_swap.F90", "-DUSE_MPI").display().to_string();
+            for (line, outlier) in [(c, 2), (fortran, 0)] {
+                let hosts = Hosts::start(lab);
+                let _job = mpi.launch_on(lab, &hosts, "", &line);
+                let report = lab.report(hosts.head.monitor(&format!("job --hosts=n[1-2] {STALL}")));
+                assert_hang(lab, &report, &[outlier], &["3 ranks on 2 nodes", "MPI_Recv < "]);
+            }
+        });
+    }
+
+    #[test]
+    fn an_outlier_is_followed_to_its_cause() {
+        under_each(|lab, mpi| {
+            lab.run(cmd!(lab.sh, "mkfifo input.fifo"));
+            for (how, cause) in [
+                ("last deadlock", "is in a deadlock"),
+                ("last open", "input.fifo"),
+                ("last stop", "stopped by a signal"),
+            ] {
+                assert_hang(lab, &mpi.start(lab, 2, how).inspect(), &[1], &[cause]);
+            }
+        });
+    }
+}
+
+/// The other launchers end the job when a rank leaves.
+#[test]
+fn a_rank_that_has_exited_is_the_outlier() {
+    let lab = Lab::exclusive();
+    let report = Mpi::OpenMpi4.start(&lab, 2, "last exit").inspect();
+    assert_hang(&lab, &report, &[1], &["Rank 1 is no longer running"]);
 }
 
 #[test]
 fn a_barrier_in_a_preloaded_profiler() {
     let lab = Lab::exclusive();
-    let job = Mpi::Mpich.build(&lab, "mpi_job.c", "");
-    let profiler = Mpi::Mpich.build(&lab, "mpi_profiler.c", "-shared -fPIC");
+    let job = Mpi::Mpich4.build(&lab, "mpi_job.c", "");
+    let profiler = Mpi::Mpich4.build(&lab, "mpi_profiler.c", "-shared -fPIC");
     let line = format!("env LD_PRELOAD={} {} finish", profiler.display(), job.display());
     let words = ["shared_barrier", "MPI_Finalize", "All 2 ranks", "code of mpi_profiler"];
-    assert_hang(&lab, &Mpi::Mpich.launch(&lab, 2, &line).inspect(), &[], &words);
-}
-
-#[test]
-fn each_thread_of_a_rank_has_its_call() {
-    let lab = Lab::exclusive();
-    for mpi in Mpi::BOTH {
-        let words = ["MPI_Recv < await_order", "MPI_Send < post_report"];
-        assert_hang(&lab, &mpi.start(&lab, 2, "threads").inspect(), &[], &words);
-    }
-}
-
-#[test]
-fn fortran_calls_have_their_standard_names() {
-    let lab = Lab::exclusive();
-    for mpi in Mpi::BOTH {
-        let binary = mpi.build(&lab, "mpi_swap.f90", "");
-        let report = mpi.launch(&lab, 2, binary.to_str().unwrap()).inspect();
-        assert_hang(&lab, &report, &[], &["  MPI_Recv < ", "mpi_swap.f90:10"]);
-    }
-}
-
-#[test]
-fn polling_for_ever_is_an_inferred_hang() {
-    let lab = Lab::exclusive();
-    for (mpi, how, call) in [
-        (Mpi::Mpich, "test", "MPI_Test"),
-        (Mpi::OpenMpi, "test", "MPI_Test"),
-        (Mpi::Mpich, "doze", "MPI_Iprobe"),
-    ] {
-        assert_hang(&lab, &mpi.start(&lab, 2, how).inspect(), &[], &[call, "HANG (inferred)"]);
-    }
-}
-
-#[test]
-fn an_outlier_is_followed_to_its_cause() {
-    let lab = Lab::exclusive();
-    lab.run(cmd!(lab.sh, "mkfifo input.fifo"));
-    for (mpi, how, cause) in [
-        (Mpi::Mpich, "last deadlock", "is in a deadlock"),
-        (Mpi::Mpich, "last open", "input.fifo"),
-        (Mpi::Mpich, "last stop", "stopped by a signal"),
-        (Mpi::OpenMpi, "last exit", "Rank 1 is no longer running"),
-    ] {
-        assert_hang(&lab, &mpi.start(&lab, 2, how).inspect(), &[1], &[cause]);
-    }
-}
-
-#[test]
-fn healthy_jobs_raise_nothing() {
-    let lab = Lab::exclusive();
-    for (mpi, how, reason) in [
-        (Mpi::Mpich, "reduce", "completing"),
-        (Mpi::OpenMpi, "exchange", "completing"),
-        (Mpi::Mpich, "doze-and-meet", "completing"),
-        (Mpi::Mpich, "write", "moving data"),
-        (Mpi::Mpich, "overlap", "computing"),
-        (Mpi::Mpich, "last compute", "Rank 1 is computing outside MPI, and being waited for"),
-    ] {
-        assert_no_hang(&lab, &mpi.start(&lab, 2, how).inspect(), reason);
-    }
+    assert_hang(&lab, &Mpi::Mpich4.launch(&lab, 2, &line).inspect(), &[], &words);
 }
 
 #[test]
 fn a_traced_or_suspended_job_is_no_hang() {
     let lab = Lab::exclusive();
-    let job = Mpi::Mpich.start(&lab, 2, "last recv");
+    let job = Mpi::Mpich4.start(&lab, 2, "last recv");
     job.signal_ranks(Signal::STOP);
     let report = job.inspect();
     job.signal_ranks(Signal::CONT);
@@ -117,7 +158,7 @@ fn a_traced_or_suspended_job_is_no_hang() {
 #[test]
 fn a_verdict_needs_every_rank_and_show_merges_them() {
     let lab = Lab::exclusive();
-    let job = Mpi::Mpich.start(&lab, 3, "last recv");
+    let job = Mpi::Mpich4.start(&lab, 3, "last recv");
     for (file, options) in
         [("a.json", vec![job.pids[0], job.pids[1]]), ("b.json", vec![job.pids[2]])]
     {
@@ -139,7 +180,7 @@ fn a_verdict_needs_every_rank_and_show_merges_them() {
 #[test]
 fn the_daemon_counts_ranks_and_keeps_an_incident() {
     let lab = Lab::exclusive();
-    let job = Mpi::Mpich.start(&lab, 2, "last recv");
+    let job = Mpi::Mpich4.start(&lab, 2, "last recv");
     let options = format!("--pid={} {STALL} --state-dir=state", job.pids[1]);
     let daemon = Daemon::start(&lab, job.pids[0], &options);
     let count = |metrics: &str, series: &str, label: &str| -> f64 {

@@ -61,7 +61,8 @@ fn load_is_ranked_by_lock_and_activity() {
 #[test]
 fn lua_convoy_in_a_recording_and_in_the_daemon() {
     let lab = Lab::exclusive();
-    let slurm = Slurm::with_submit_hook(&lab, "sleep 0.1");
+    let slurm =
+        Slurm::start_with(&lab, Setup { submit_hook: Some("sleep 0.1"), ..Setup::default() });
     let recording = lab.record(slurm.slurmctld.pid(), "");
     // The log line has what the looks up to the threshold showed of the slow section.
     let daemon = Daemon::start(&lab, slurm.slurmctld.pid(), "--long-hold=5s");

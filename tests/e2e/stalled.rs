@@ -2,32 +2,17 @@
 
 use lockmon_tests::*;
 
-/// Looks until there is a finding, since the daemon takes its time to run into the trouble.
-fn await_stall(lab: &Lab, slurm: &Slurm, names: &[&str]) {
-    let report = wait_for("a finding", || {
-        let report = lab.inspect(slurm.slurmctld.pid(), "");
-        if report.findings.is_empty() { Err(report.to_string()) } else { Ok(report) }
-    });
-    report.only_finding("stalled").assert_names(names);
+#[track_caller]
+fn await_stall(slurm: &Slurm, names: &[&str]) {
+    slurm.await_finding().only_finding("stalled").assert_names(names);
 }
 
 #[test]
 fn a_blocked_state_save_names_its_file() {
     let lab = Lab::exclusive();
     let slurm = Slurm::start(&lab);
-    let submit = || lab.run(slurm.command("sbatch --hold --output=/dev/null --wrap=true"));
-    let (saved, file) = (lab.path("state/job_state"), lab.path("state/job_state.new"));
-    submit();
-    wait_for("a first save", || {
-        (saved.exists() && !file.exists()).then_some(()).ok_or(String::new())
-    });
-    lab.run(cmd!(lab.sh, "mkfifo {file}"));
-    submit();
-    await_stall(
-        &lab,
-        &slurm,
-        &["state save", "dump_all_job_state", &format!("opening {}", file.display())],
-    );
+    let opening = format!("opening {}", slurm.block_state_save().display());
+    await_stall(&slurm, &["state save", "dump_all_job_state", &opening]);
 }
 
 #[test]
@@ -36,13 +21,13 @@ fn a_stopped_munged_is_named_and_a_stopped_controller_is_stalled_itself() {
     let slurm = Slurm::start(&lab);
     slurm.munged.signal(Signal::STOP);
     let client = lab.start(slurm.command("squeue"));
-    await_stall(&lab, &slurm, &[&format!("munged ({})", slurm.munged.pid())]);
+    await_stall(&slurm, &[&format!("munged ({})", slurm.munged.pid())]);
     slurm.munged.signal(Signal::CONT);
     client.finish();
     lab.inspect(slurm.slurmctld.pid(), "").assert_no_finding();
 
     slurm.slurmctld.signal(Signal::STOP);
-    await_stall(&lab, &slurm, &["it is stopped by a signal"]);
+    await_stall(&slurm, &["it is stopped by a signal"]);
 }
 
 #[test]
@@ -61,5 +46,5 @@ fn silent_clients_are_a_stall_only_once_they_use_up_the_request_threads() {
     outlast_long_hold();
     lab.inspect(slurm.slurmctld.pid(), "").assert_no_finding();
     let _many = connect(260);
-    await_stall(&lab, &slurm, &["request threads are used up"]);
+    await_stall(&slurm, &["request threads are used up"]);
 }

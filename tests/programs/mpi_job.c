@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -93,6 +94,9 @@ int main(int argc, char **argv)
     pthread_t helper;
 
     alarm(90);
+    /* As under PALS, where the library learns the size but the first environment lacks it. */
+    if (getenv("LATE_PMI_SIZE"))
+        setenv("PMI_SIZE", getenv("LATE_PMI_SIZE"), 1);
     MPI_Init_thread(&argc, &argv, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);

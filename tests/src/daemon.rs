@@ -23,8 +23,7 @@ impl<'lab> Daemon<'lab> {
     /// One that finds its own targets, on its usual port and socket.
     pub fn searching(lab: &'lab Lab, namespace: &'lab Namespace, options: &str) -> Self {
         let arguments = format!("daemon --state-dir=incidents {LONG_HOLD} {options}");
-        let command = namespace.command("").arg(lab.monitor_path());
-        Self::launch(lab, Some(namespace), command.args(arguments.split_whitespace()))
+        Self::launch(lab, Some(namespace), namespace.monitor(&arguments))
     }
 
     fn launch(lab: &'lab Lab, namespace: Option<&'lab Namespace>, command: Cmd) -> Self {

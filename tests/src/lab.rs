@@ -51,6 +51,13 @@ impl Lab {
         self.sh.create_dir(name).unwrap()
     }
 
+    /// Makes a shell script that anyone may run.
+    pub fn write_script(&self, name: &str, lines: &str) {
+        // Through `install`, since a file that any thread's fork has open for writing cannot be run.
+        self.sh.write_file("script", format!("#!/bin/sh\n{lines}\n")).unwrap();
+        self.run(xshell::cmd!(self.sh, "install -D script {name}"));
+    }
+
     pub fn start(&self, command: Cmd) -> Process {
         let number = self.processes_started.replace(self.processes_started.get() + 1);
         Process::start(command, &self.path(format!("process-{number}")))

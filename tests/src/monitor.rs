@@ -31,6 +31,12 @@ impl Lab {
         path
     }
 
+    /// Copies the monitor to `./monitor`, where every user and every root can reach it.
+    pub fn install_monitor(&self) {
+        let monitor = self.monitor_path();
+        self.run(cmd!(self.sh, "install {monitor} monitor"));
+    }
+
     /// `arguments` are split at spaces.
     pub fn monitor(&self, arguments: &str) -> Cmd<'_> {
         self.sh.cmd(self.monitor_path()).args(arguments.split_whitespace())

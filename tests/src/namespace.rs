@@ -1,34 +1,89 @@
 //! Private namespaces that several commands share.
 
+use std::path::{Path, PathBuf};
+
 use rustix::process::{Pid, Signal, kill_process};
 use xshell::{Cmd, cmd};
 
-use crate::{Lab, Process, wait_for};
+use crate::{COMPONENTS, Lab, Process, wait_for};
 
 /// Slurm's address look-up fails while 127.0.0.1 is the only address.
-const KEEP: &str = "ip link set lo up && ip address add 127.0.0.2/8 dev lo && echo ready && read _";
+const LOOPBACK: &str = "ip link set lo up && ip address add 127.0.0.2/8 dev lo";
+const KEEP: &str = "echo ready && read _";
 
-/// A mount namespace, and a network with nothing but loopback.
+/// The accounts that [`Namespace::add_users`] makes.
+pub const USERS: [(&str, u32); 2] = [("user1", 61001), ("user2", 61002)];
+
+/// A mount namespace, a host name, and a network with nothing but loopback.
 pub struct Namespace<'lab> {
     lab: &'lab Lab,
     keeper: Process,
     own_pids: bool,
+    root: PathBuf,
 }
 
 impl<'lab> Namespace<'lab> {
     pub fn new(lab: &'lab Lab) -> Self {
-        let keeper = lab.start(cmd!(lab.sh, "unshare --net --mount sh -c {KEEP}"));
+        let script = format!("{LOOPBACK} && {KEEP}");
+        let keeper = lab.start(cmd!(lab.sh, "unshare --net --mount --uts sh -c {script}"));
         keeper.wait_for_line("ready");
-        Self { lab, keeper, own_pids: false }
+        Self { lab, keeper, own_pids: false, root: "/".into() }
     }
 
     /// Also with its own processes and `/run`, so that a daemon that searches finds only the test's.
     pub fn with_own_pids(lab: &'lab Lab) -> Self {
-        let script = format!("mount -t tmpfs -o mode=755 none /run && {KEEP}");
-        let unshare = cmd!(lab.sh, "unshare --net --mount --pid --mount-proc --kill-child");
-        let keeper = lab.start(unshare.args(["sh", "-c", &script]));
+        Self::with_init(lab, KEEP, Path::new("/"))
+    }
+
+    /// The same, with commands running in another root that has the lab and the components.
+    pub fn in_root(lab: &'lab Lab, root: &Path) -> Self {
+        let script = format!(
+            "cd \"$0\" && mount --rbind /dev dev && mount --rbind /sys sys && \
+             mount -t proc none proc && \
+             for it in tmp run var/cache; do mount -t tmpfs none $it || exit; done && \
+             mkdir -p \".$OLDPWD\" .{COMPONENTS} && mount --bind \"$OLDPWD\" \".$OLDPWD\" && \
+             mount --bind {COMPONENTS} .{COMPONENTS} && \
+             exec chroot . env --chdir=\"$OLDPWD\" bash -c '{KEEP}'"
+        );
+        Self::with_init(lab, &script, root)
+    }
+
+    /// The first process is bash, since it collects orphans.
+    fn with_init(lab: &'lab Lab, script: &str, root: &Path) -> Self {
+        let script = format!("mount -t tmpfs -o mode=755 none /run && {LOOPBACK} && {script}");
+        let unshare = cmd!(lab.sh, "unshare --net --mount --uts --pid --mount-proc --kill-child");
+        let keeper = lab.start(unshare.args(["bash", "-c", &script]).arg(root));
         keeper.wait_for_line("ready");
-        Self { lab, keeper, own_pids: true }
+        Self { lab, keeper, own_pids: true, root: root.into() }
+    }
+
+    /// Gives a file other contents, inside only.
+    pub fn replace_file(&self, path: &str, text: &str) {
+        let copy = self.lab.path(format!("files-{}{path}", self.keeper.pid()));
+        self.lab.sh.write_file(&copy, text).unwrap();
+        self.lab.run(self.command("mount --bind").arg(copy).arg(path));
+    }
+
+    /// Makes [`USERS`], and gives them and root a home in the lab.
+    pub fn add_users(&self) {
+        let read = |file| self.lab.sh.read_file(self.root.join(file)).unwrap();
+        let others = |text: String| -> String {
+            text.split_inclusive('\n').filter(|line| !line.starts_with("root:")).collect()
+        };
+        let (mut passwd, mut group) = (others(read("etc/passwd")), others(read("etc/group")));
+        for (name, id) in [("root", 0)].into_iter().chain(USERS) {
+            let home = self.lab.create_folder(format!("home/{name}"));
+            std::os::unix::fs::chown(&home, Some(id), Some(id)).unwrap();
+            passwd += &format!("{name}:*:{id}:{id}::{}:/bin/sh\n", home.display());
+            group += &format!("{name}:*:{id}:\n");
+        }
+        self.replace_file("/etc/passwd", &passwd);
+        self.replace_file("/etc/group", &group);
+    }
+
+    /// A process in it, by the ID that we know it by.
+    pub fn member(&self) -> u32 {
+        self.outer_pid(&self.keeper)
     }
 
     /// The ID that we know a command by, which with own PIDs runs as a child of `nsenter`.
@@ -66,9 +121,23 @@ impl<'lab> Namespace<'lab> {
 
     /// Runs `line`, split at spaces, inside.
     pub fn command(&self, line: &str) -> Cmd<'lab> {
-        let keeper = self.outer_pid(&self.keeper).to_string();
-        cmd!(self.lab.sh, "nsenter --target={keeper} --net --mount --wd")
-            .args(self.own_pids.then_some("--pid"))
-            .args(line.split_whitespace())
+        let root = (self.root != Path::new("/")).then_some("--root");
+        self.enter().args(root).args(line.split_whitespace())
     }
+
+    /// Runs the monitor inside, but with this machine's root.
+    pub fn monitor(&self, arguments: &str) -> Cmd<'lab> {
+        self.enter().arg(self.lab.monitor_path()).args(arguments.split_whitespace())
+    }
+
+    fn enter(&self) -> Cmd<'lab> {
+        let keeper = self.member().to_string();
+        cmd!(self.lab.sh, "nsenter --target={keeper} --net --mount --uts --wd")
+            .args(self.own_pids.then_some("--pid"))
+    }
+}
+
+/// What comes before a command, to run it as a user.
+pub fn as_user(id: u32) -> String {
+    format!("setpriv --reuid={id} --regid={id} --clear-groups")
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use xshell::cmd;
 
-use crate::Lab;
+use crate::{Lab, glibc};
 
 pub struct Program {
     source: PathBuf,
@@ -55,7 +55,8 @@ impl Program {
         // Under sudo, compile as the user who asked for the tests.
         let user = env::var("SUDO_UID").unwrap_or("0".into());
         chown(&folder, user.parse().ok(), None).unwrap();
-        lab.run(cmd!(lab.sh, "setpriv --reuid={user} {compiler} {flags...} {source} -o {binary}"));
+        let compile = cmd!(lab.sh, "setpriv --reuid={user} {compiler} {flags...} {source}");
+        lab.run(compile.arg("-o").arg(&binary).args(glibc::flags()));
         binary
     }
 }

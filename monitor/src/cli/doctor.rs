@@ -29,7 +29,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Outcome {
     let checkup = doctor::examine()?;
     if arguments.json {
-        print(&(serde_json::to_string(&checkup)? + "\n"))?;
+        print(&crate::report::json_line(&checkup)?)?;
     } else {
         print(&doctor::text::render(&checkup))?;
     }

@@ -42,6 +42,8 @@ pub fn of(command: &str) -> &'static [Example] {
         ],
         "job" => &[
             ("Find out whether a job hangs, and where", "sudo monitor job 4711"),
+            ("The same for an element of a PBS array", "sudo monitor job 4711[2].server"),
+            ("With no scheduler", "sudo monitor job --hosts n[01-16] --launcher pdsh"),
             ("Allow for a job with long exchanges", "sudo monitor job 4711 --stall 2m"),
             ("Keep the evidence", "sudo monitor job 4711 --json > job.json"),
         ],

@@ -2,7 +2,7 @@
 
 use crate::daemon::config::{Overrides, Settings};
 use crate::probes::{self, Level, WaitSource};
-use crate::report::{Report, text};
+use crate::report::{self, Report, text};
 use crate::rules::Thresholds;
 use crate::rules::finding::Kind;
 use crate::watch::{self, Watch};
@@ -130,16 +130,19 @@ impl Analysis {
         self.stall.unwrap_or(STALL)
     }
 
-    /// The same flags, for a command line.
-    pub fn arguments(&self) -> Vec<OsString> {
+    /// The same flags, for a command line that runs in another folder.
+    pub fn arguments(&self) -> Result<Vec<OsString>> {
         let spans = [("--long-hold", self.long_hold()), ("--stall", self.stall())];
         let spans = spans.map(|(flag, span)| format!("{flag}={}ns", span.as_nanos()).into());
         let switches = [("--debuginfod", self.debuginfod), ("--no-bpf", self.no_bpf)];
         let switches = switches.into_iter().filter(|(_, on)| *on).map(|(flag, _)| flag.into());
         let folders = self.debug_dir.iter().map(|path| ("--debug-dir", path));
         let paths = folders.chain(self.profile.iter().map(|path| ("--profile", path)));
-        let paths = paths.flat_map(|(flag, path)| [flag.into(), path.into()]);
-        spans.into_iter().chain(switches).chain(paths).collect()
+        let mut words: Vec<OsString> = spans.into_iter().chain(switches).collect();
+        for (flag, path) in paths {
+            words.extend([flag.into(), std::path::absolute(path)?.into()]);
+        }
+        Ok(words)
     }
 
     pub fn is_tuned(&self) -> bool {
@@ -204,11 +207,8 @@ impl Probing {
 
 impl Printing {
     pub fn print(&self, report: &Report) -> Result<()> {
-        let text = if self.json {
-            serde_json::to_string(report)? + "\n"
-        } else {
-            text::render(report, self.threads)
-        };
+        let text =
+            if self.json { report::json_line(report)? } else { text::render(report, self.threads) };
         print(&text)
     }
 }

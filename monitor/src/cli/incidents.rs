@@ -3,6 +3,7 @@
 use super::flags::{Printing, print};
 use super::{Outcome, say};
 use crate::daemon::incidents::{DEFAULT_FOLDER, Head, store, text};
+use crate::report::json_line;
 use anyhow::{Context, Result, anyhow};
 use std::path::{Path, PathBuf};
 
@@ -24,14 +25,13 @@ pub fn run(Arguments { id, state_dir, printing }: Arguments) -> Outcome {
         if heads.is_empty() && !printing.json {
             say(format!("no incident in {}", state_dir.display()));
         }
-        let list =
-            if printing.json { serde_json::to_string(&heads)? + "\n" } else { text::list(&heads) };
+        let list = if printing.json { json_line(&heads)? } else { text::list(&heads) };
         return print(&list).map(|()| false);
     };
     let is_file = id.contains(['/', '.']);
     let incident = store::load(&if is_file { id.into() } else { find(&id, &state_dir)? })?;
     if printing.json {
-        print(&(serde_json::to_string(&incident)? + "\n"))?;
+        print(&json_line(&incident)?)?;
     } else {
         print(&text::render(&incident, printing.threads))?;
     }

@@ -57,7 +57,7 @@ enum Command {
     Top(top::Arguments),
     /// Keep watching the scheduler, with metrics, alerts and incidents
     Daemon(daemon::Arguments),
-    /// Give one verdict on a Slurm job, from all its nodes
+    /// Give one verdict on a batch job or MPI run, from all its nodes
     Job(job::Arguments),
     /// List or show what the daemon has saved
     Incidents(incidents::Arguments),

@@ -8,12 +8,14 @@ use std::collections::HashMap;
 const LAUNCHERS: [(&str, &str, &str); 6] = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"),
+    // PALS may set PMI_RANK too, but has its own count of local ranks.
+    ("PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_SIZE"),
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
     ("PMI_ID", "PMI_SIZE", "MPI_LOCALNRANKS"),
-    ("PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_SIZE"),
     ("PMIX_RANK", "PMIX_SIZE", "PMIX_LOCAL_SIZE"),
 ];
-const RUN_VARIABLES: [&str; 4] = ["PMIX_NAMESPACE", "PALS_APID", "MPIRUN_ID", "PMI_KVSNAME"];
+const RUN_VARIABLES: [&str; 5] =
+    ["PALS_APID", "PMIX_NAMESPACE", "I_MPI_HYDRA_UUID", "MPIRUN_ID", "PMI_KVSNAME"];
 /// Programs that carry a rank's variables without being one. A suffix after a dot is ignored.
 const NOT_RANKS: &str = "mpirun mpiexec mpirun_rsh mpispawn orterun orted prte prted prterun \
     hydra_pmi_proxy pmi_proxy hydra_bstrap_proxy palsd aprun srun slurmstepd pbs_mom pbsdsh \
@@ -106,16 +108,23 @@ fn grant(environment: &Environment) -> Grant {
         Some(Granted { cpus, variable: variable.into() })
     };
     let on_one_node = |count: &str| environment.get(count).is_none_or(|nodes| nodes == "1");
-    let per_task = granted("SLURM_CPUS_PER_TASK");
+    // OpenPBS gives the threads of one rank, and no figure for the node.
+    let per_task = granted("SLURM_CPUS_PER_TASK").or_else(|| granted("NCPUS"));
+    // Torque's two counts describe the first part of `-l nodes`, and are 1 without one, as with
+    // `-l procs=32`. They are the whole request only if they multiply to its total.
+    let torque = || {
+        let (per_node, nodes) = (granted("PBS_NUM_PPN")?, granted("PBS_NUM_NODES")?);
+        (per_node.cpus.checked_mul(nodes.cpus)? == granted("PBS_NP")?.cpus).then_some(per_node)
+    };
     let all_tasks = || {
         let tasks = granted("SLURM_NTASKS").filter(|_| on_one_node("SLURM_JOB_NUM_NODES"))?;
         let cpus = tasks.cpus.checked_mul(per_task.as_ref().map_or(1, |it| it.cpus))?;
         Some(Granted { cpus, ..tasks })
     };
-    let on_node = ["SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE", "NCPUS", "PBS_NUM_PPN"]
+    let on_node = ["SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"]
         .into_iter()
         .find_map(granted)
-        .or_else(|| granted("PBS_NP").filter(|_| on_one_node("PBS_NUM_NODES")))
+        .or_else(torque)
         .or_else(all_tasks);
     Grant { per_task, on_node }
 }
@@ -130,9 +139,10 @@ fn job_in_cgroups(cgroups: &str) -> Option<(&'static str, String)> {
     })
 }
 
-/// These names end up in labels, logs and suggested commands.
+/// These names end up in labels and logs. Brackets mark an element of a PBS array.
 fn tidy(name: &str) -> String {
-    let safe = |it: char| if it.is_ascii_alphanumeric() || "._-:@".contains(it) { it } else { '_' };
+    let safe =
+        |it: char| if it.is_ascii_alphanumeric() || "._-:@[]".contains(it) { it } else { '_' };
     name.chars().take(LONGEST_NAME).map(safe).collect()
 }
 
@@ -179,6 +189,34 @@ mod tests {
     }
 
     #[test]
+    fn pbs_grants_are_read_as_each_dialect_means_them() {
+        let cpus = |variables: &str| {
+            let Grant { per_task, on_node } = grant(&clues("solver", variables).environment);
+            [per_task, on_node].map(|granted| granted.map(|it| it.cpus))
+        };
+        assert_eq!(cpus("NCPUS=4"), [Some(4), None]);
+        assert_eq!(cpus("PBS_NUM_NODES=2 PBS_NUM_PPN=8 PBS_NP=16"), [None, Some(8)]);
+        for spread_unevenly in ["PBS_NUM_NODES=1 PBS_NUM_PPN=1", "PBS_NUM_NODES=2 PBS_NUM_PPN=4"] {
+            assert_eq!(cpus(&format!("{spread_unevenly} PBS_NP=32")), [None, None]);
+        }
+    }
+
+    #[test]
+    fn an_array_element_keeps_its_brackets() {
+        assert_eq!(words("solver", "PBS_JOBID=12[3].head"), "job 12[3].head");
+        let cgroup = "3:cpuset:/pbs_jobs.service/jobid/12[3].head";
+        assert_eq!(job_in_cgroups(cgroup), Some(("pbs", "12[3].head".into())));
+    }
+
+    #[test]
+    fn pals_gives_the_run_and_the_local_size() {
+        let variables = "PALS_RANKID=5 PMI_RANK=5 PALS_LOCAL_SIZE=4 PALS_APID=a-1";
+        let member = identify(&clues("solver", variables)).unwrap();
+        assert_eq!((member.size, member.local_size), (None, Some(4)));
+        assert_eq!(member.run.unwrap(), "a-1");
+    }
+
+    #[test]
     fn an_empty_environment_does_not_hide_the_job() {
         for cgroups in [
             "3:cpuset:/slurm/uid_5/job_12/step_0",
@@ -198,7 +236,7 @@ mod tests {
 
     #[test]
     fn a_job_name_stays_text() {
-        assert_eq!(words("solver", "PBS_JOBID=\x1b[2J$(id)\""), "job __2J__id__");
+        assert_eq!(words("solver", "PBS_JOBID=\x1b[2J$(id)\""), "job _[2J__id__");
     }
 
     #[test]
@@ -213,7 +251,7 @@ mod tests {
                 Clues { cgroups: text.into(), launcher: Some(text.into()), ..clues("a", text) };
             let Some(member) = identify(&clues) else { return false };
             for name in [&member.id, &member.run].into_iter().flatten() {
-                let is_plain = |it: char| it.is_ascii_alphanumeric() || " ._-:@".contains(it);
+                let is_plain = |it: char| it.is_ascii_alphanumeric() || " ._-:@[]".contains(it);
                 assert!(
                     !name.is_empty() && name.len() < 2 * LONGEST_NAME && name.chars().all(is_plain)
                 );

@@ -45,6 +45,9 @@ pub struct Job {
     #[serde(flatten)]
     pub key: JobKey,
     pub size: Option<u32>,
+    /// How many ranks were started on these nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_size: Option<u32>,
     /// In order of rank.
     pub ranks: Vec<Rank>,
     /// How many ranks that were started on these nodes no longer exist.

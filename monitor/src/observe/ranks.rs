@@ -168,6 +168,7 @@ impl Run {
         let mut job = Job {
             key,
             size: members().find_map(|member| member.size),
+            local_size: members().find_map(|member| member.local_size),
             ranks: described.sorted_by_key(|rank| rank.rank).collect(),
             gone: gone(ranks).unwrap_or(0),
             stall_seconds: stall.as_secs_f64(),

@@ -87,7 +87,7 @@ pub fn node_name() -> String {
     name.trim().split('.').next().unwrap_or_default().into()
 }
 
-fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
+pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
     let parent = |pid: &u32| table::stat(*pid).map(|stat| stat.ppid as u32).filter(|it| *it > 0);
     std::iter::successors(parent(&pid), parent).take(MOST_ANCESTORS)
 }

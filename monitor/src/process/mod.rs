@@ -1,5 +1,6 @@
 //! What `/proc` and a process's memory tell, without stopping it.
 
+pub mod accounts;
 pub mod address_space;
 pub mod clock;
 pub mod cpus;

@@ -21,9 +21,8 @@ pub fn restrict(mut report: Report, pids: &BTreeSet<u32>) -> Report {
     report.processes.retain(|process| pids.contains(&process.pid));
     report.threads.retain(|group| pids.contains(&group.pid));
     for job in &mut report.jobs {
-        if job.ranks.extract_if(.., |rank| !pids.contains(&rank.pid)).count() > 0 {
-            (job.gone, job.partial) = (0, true);
-        }
+        job.ranks.retain(|rank| pids.contains(&rank.pid));
+        job.partial = job.lacks_ranks();
     }
     report.jobs.retain(|job| !job.ranks.is_empty());
     report

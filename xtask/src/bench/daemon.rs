@@ -30,7 +30,7 @@ pub fn latency(sh: &Shell) -> Result<()> {
 pub fn idle(_: &Shell) -> Result<()> {
     println!("watching an idle slurmctld, slurmd and munged, which it found by itself");
     let lab = Lab::exclusive();
-    let slurm = Slurm::start_in(&lab, Namespace::with_own_pids(&lab));
+    let slurm = Slurm::start_in(&lab, Namespace::with_own_pids(&lab), Default::default());
     let daemon = Daemon::searching(&lab, &slurm.namespace, "");
     daemon.wait_for_series("lockmon_target_processes{", |count| count >= 3.0);
     sleep(Duration::from_secs(5));

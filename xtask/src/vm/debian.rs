@@ -93,7 +93,7 @@ impl<'a> Archive<'a> {
     }
 }
 
-fn mirror(sh: &Shell) -> Result<String> {
+pub fn mirror(sh: &Shell) -> Result<String> {
     let (format, label) = ("$(REPO_URI)", "Label: Debian");
     let uris = cmd!(sh, "apt-get indextargets --format {format} {label}").read()?;
     Ok(uris.lines().next().context("apt knows no Debian mirror; run `apt-get update`")?.into())

@@ -1,6 +1,6 @@
 //! Running the end-to-end lock cases on other kernels, under QEMU.
 
-mod debian;
+pub mod debian;
 mod guest;
 mod qemu;
 

@@ -1,17 +1,18 @@
 //! One node's part: its view of the job, by looking or by asking its daemon.
 
-use super::{fan_out, slurm};
 use crate::cli::flags::{self, Analysis, BY_HAND};
 use crate::cli::inspect;
-use crate::daemon::socket::client;
+use crate::cluster::answer::{self, NodeView};
+use crate::cluster::{processes, slurm};
 use crate::daemon::socket::protocol::{MOST_PIDS, Processes};
+use crate::daemon::socket::{DEFAULT_PATH, client};
 use crate::jobs::merge;
 use crate::model::job::{Job, RankState};
 use crate::probes::{self, Level};
-use crate::process::environment;
+use crate::process::{environment, table};
 use crate::report::{self, Report};
-use anyhow::Result;
-use std::path::Path;
+use anyhow::{Result, anyhow};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// For each request, within the daemon's rate limit.
@@ -21,34 +22,72 @@ const DAEMON_ALLOWANCE: Duration = Duration::from_secs(15);
 /// A request fails if one of the job's processes has just exited, or began after the daemon's look.
 const TRIES: usize = 12;
 
-pub fn answer(id: &str, socket: Option<&Path>, analysis: Analysis) -> Result<()> {
-    let node = slurm::node_name();
-    let report = match socket {
-        Some(socket) => ask_daemon(id, socket, analysis.stall()),
-        None => look(id, analysis),
-    };
-    let answer = report.map_err(|error| format!("{error:#}")).map(|mut report| {
-        report.threads.clear();
-        report.contention = None;
-        let ranks = report.jobs.iter_mut().flat_map(|job| &mut job.ranks);
-        ranks.for_each(|rank| rank.node.clone_from(&node));
-        Report { node: Some(node.clone()), ..report }
-    });
-    flags::print(&fan_out::encode(&node, &answer)?)
+/// What started this part.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Started {
+    /// As a step, so Slurm can list the job's processes.
+    Srun,
+    Login,
 }
 
-fn look(id: &str, analysis: Analysis) -> Result<Report> {
+pub struct Request {
+    pub started: Started,
+    pub id: Option<String>,
+    pub owner: Option<u32>,
+    pub socket: Option<PathBuf>,
+}
+
+pub fn answer(mut request: Request, analysis: Analysis) -> Result<()> {
+    let uid = rustix::process::geteuid().as_raw();
+    if uid != 0 {
+        request.owner = Some(uid);
+        request.socket.get_or_insert(DEFAULT_PATH.into());
+    }
+    let report = match &request.socket {
+        Some(socket) => ask_daemon(&request, socket, analysis.stall()),
+        None => look(&request, analysis),
+    };
+    let view = report.map_err(|error| format!("{error:#}")).map(|report| NodeView {
+        process_table: processes::table_identity().filter(|_| request.started == Started::Login),
+        report: Report { threads: Vec::new(), contention: None, ..report },
+    });
+    let node = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| environment::node_name());
+    flags::print(&answer::encode(&node, &view)?)
+}
+
+impl Request {
+    fn pids(&self) -> Result<Vec<u32>> {
+        if let (Started::Srun, Some(id)) = (self.started, &self.id) {
+            return slurm::processes(id);
+        }
+        let mut members = processes::search(self.id.as_deref(), self.owner);
+        // The daemon refuses a request with any process that it does not watch, such as a proxy.
+        if self.socket.is_some() && members.iter().any(|member| member.is_ranked) {
+            members.retain(|member| member.is_ranked);
+        }
+        Ok(members.into_iter().map(|member| member.pid).collect())
+    }
+}
+
+fn look(request: &Request, analysis: Analysis) -> Result<Report> {
     let probes = probes::Options { level: Level::Look, follow_forks: false, ..BY_HAND };
+    let pids = request.pids()?;
     let mut watch = analysis.watch(&[], probes, &[])?;
-    slurm::processes(id)?.into_iter().for_each(|pid| watch.observer.add(pid));
+    pids.into_iter().for_each(|pid| watch.observer.add(pid));
     inspect::examine(&mut watch)
 }
 
 /// The daemon says how long each rank has been quiet, so the asker's stall applies and not its own.
-fn ask_daemon(id: &str, socket: &Path, stall: Duration) -> Result<Report> {
+fn ask_daemon(request: &Request, socket: &Path, stall: Duration) -> Result<Report> {
+    rustix::fs::access(socket, rustix::fs::Access::WRITE_OK).map_err(|error| {
+        anyhow!(
+            "cannot use {}: {error}; without root, a node needs `monitor daemon --allow-users`",
+            socket.display()
+        )
+    })?;
     let (began, mut failures) = (Instant::now(), 0);
     loop {
-        match ask_once(id, socket, stall) {
+        match ask_once(request, socket, stall) {
             Ok(report) if report.jobs.iter().all(is_decided) => return Ok(report),
             Ok(report) if began.elapsed() > stall + DAEMON_ALLOWANCE => return Ok(report),
             Ok(_) => failures = 0,
@@ -58,10 +97,11 @@ fn ask_daemon(id: &str, socket: &Path, stall: Duration) -> Result<Report> {
     }
 }
 
-fn ask_once(id: &str, socket: &Path, stall: Duration) -> Result<Report> {
-    let uid = rustix::process::geteuid().as_raw();
-    let mut pids = slurm::processes(id)?;
-    pids.retain(|pid| environment::uid(*pid).is_some_and(|owner| owner == uid || uid == 0));
+fn ask_once(request: &Request, socket: &Path, stall: Duration) -> Result<Report> {
+    let mut pids = request.pids()?;
+    pids.retain(|pid| {
+        table::user(*pid).is_some_and(|it| request.owner.is_none_or(|own| own == it))
+    });
     let mut reports = vec![Report { version: report::VERSION, ..Report::default() }];
     for pids in pids.chunks(MOST_PIDS) {
         std::thread::sleep(PAUSE);

@@ -1,6 +1,5 @@
 //! What to watch and how, with every name resolved.
 
-mod accounts;
 mod file;
 #[cfg(test)]
 mod tests;
@@ -8,6 +7,7 @@ pub mod values;
 
 use super::identity::{Identity, SCHEDULERS};
 use crate::probes::Level;
+use crate::process::accounts;
 use crate::rules::finding::Kind;
 use anyhow::{Context, Result, ensure};
 use file::{File, Section};

@@ -75,7 +75,7 @@ fn unit(text: &str) -> Result<String> {
 }
 
 fn account(text: &str) -> Result<u32> {
-    let by_name = || super::accounts::uid(text);
+    let by_name = || crate::process::accounts::uid(text);
     text.parse().ok().or_else(by_name).context("write an existing user's name, or a numeric ID")
 }
 

@@ -1,0 +1,111 @@
+//! One report from what the nodes have answered.
+
+use crate::cluster::answer::NodeView;
+use crate::jobs::merge;
+use crate::report::Report;
+use crate::rules::words;
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use std::collections::{HashMap, HashSet};
+
+/// Distinct causes of silence that are spelt out.
+const MAX_CAUSES: usize = 8;
+
+#[derive(Default)]
+pub struct Gathered {
+    reports: Vec<Report>,
+    process_tables: HashSet<String>,
+    /// For each node without a report, what each launcher said.
+    failures: HashMap<String, Vec<String>>,
+    came_through_owner: bool,
+}
+
+impl Gathered {
+    /// `owner` is the user who could have altered the answer, if it passed through their hands.
+    pub fn add(&mut self, node: &str, view: NodeView, owner: Option<u32>) {
+        self.failures.remove(node);
+        if view.process_table.is_some_and(|table| !self.process_tables.insert(table)) {
+            return;
+        }
+        // Only these fields are taken, and every fact is filed under the node that was asked.
+        let Report {
+            version, mut findings, mut processes, long_hold_seconds, mut jobs, notes, ..
+        } = view.report;
+        if let Some(owner) = owner {
+            self.came_through_owner = true;
+            jobs.retain(|job| job.key.uid == owner);
+            processes.iter_mut().for_each(|process| process.daemon = false);
+        }
+        findings.iter_mut().for_each(|finding| finding.batch.node = Some(node.into()));
+        jobs.iter_mut().flat_map(|job| &mut job.ranks).for_each(|rank| rank.node = node.into());
+        let known = Report { node: Some(node.into()), ..Report::default() };
+        self.reports.push(Report {
+            version,
+            findings,
+            processes,
+            long_hold_seconds,
+            jobs,
+            notes,
+            ..known
+        });
+    }
+
+    pub fn add_failure(&mut self, node: &str, cause: String) {
+        self.failures.entry(node.into()).or_default().push(cause);
+    }
+
+    /// `is_whole`: the scheduler says that the job has no other nodes.
+    pub fn finish(self, subject: &str, nodes: &[String], is_whole: bool) -> Result<Report> {
+        let silent = nodes.iter().filter(|node| self.failures.contains_key(*node));
+        let cause = |node: &String| self.failures[node].join("; and then ");
+        let by_cause = silent.clone().into_group_map_by(|node| cause(node));
+        let causes = silent.clone().map(cause).unique().take(MAX_CAUSES);
+        let notes = causes
+            .map(|cause| format!("{} gave no report: {cause}", words::list(&by_cause[&cause], 4)))
+            .collect_vec();
+        if self.reports.is_empty() {
+            bail!("no node of {subject} answered. {}", notes.join(". "));
+        }
+        let mut report = match silent.cloned().collect_vec() {
+            silent if silent.is_empty() && is_whole => merge::merge_all_nodes(self.reports),
+            silent => merge::merge(self.reports, silent),
+        };
+        report.notes.extend(notes);
+        if report.processes.is_empty() {
+            let notes = report.notes.iter().map(|note| format!(" {note}")).join("");
+            bail!("no process of {subject} was seen; check the ID and the nodes.{notes}");
+        }
+        if self.came_through_owner {
+            report.notes.push(
+                "This report came through a step that ran as the job's owner, who could have \
+                 altered any of it. With --launcher ssh, root looks for itself."
+                    .into(),
+            );
+        }
+        Ok(report)
+    }
+}
+
+#[test]
+fn the_owner_cannot_speak_for_another_user_node_or_daemon() {
+    use crate::model::job::{Job, JobKey, Rank};
+    use crate::model::observation::Process;
+    let job = |uid| Job {
+        key: JobKey { uid, ..JobKey::default() },
+        ranks: vec![Rank { node: "controller".into(), ..Rank::default() }],
+        ..Job::default()
+    };
+    let report = Report {
+        jobs: vec![job(0), job(1001)],
+        processes: vec![Process { daemon: true, ..Process::default() }],
+        silent_nodes: vec!["n9".into()],
+        ..Report::default()
+    };
+    let mut gathered = Gathered::default();
+    gathered.add("n1", NodeView { process_table: None, report }, Some(1001));
+    let report = gathered.finish("job 7", &["n1".into()], true).unwrap();
+    let jobs = report.jobs.iter().map(|job| (job.key.uid, &*job.ranks[0].node)).collect_vec();
+    assert_eq!(jobs, [(1001, "n1")]);
+    assert!(!report.processes[0].daemon && report.silent_nodes.is_empty());
+    assert!(report.notes.concat().contains("could have altered"));
+}

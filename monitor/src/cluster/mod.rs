@@ -1,0 +1,83 @@
+//! Finding a job's nodes, and running the monitor on each of them.
+
+pub mod answer;
+pub mod fan_out;
+pub mod hosts;
+pub mod launcher;
+pub mod pbs;
+pub mod processes;
+pub mod slurm;
+
+use anyhow::{Result, anyhow, ensure};
+use itertools::Itertools;
+use std::process::{Command, Stdio};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scheduler {
+    Slurm,
+    /// OpenPBS, PBS Professional or Torque
+    #[value(alias = "torque")]
+    Pbs,
+}
+
+/// A job, as its scheduler describes it.
+#[derive(Debug, PartialEq)]
+pub struct Allocation {
+    /// As the job's processes know it: under Slurm, the plain number of an array's element.
+    pub id: String,
+    pub state: JobState,
+    /// None if the scheduler gives only a name, which this machine does not know.
+    pub uid: Option<u32>,
+    /// Only from Slurm.
+    pub gid: Option<u32>,
+    /// Each once.
+    pub nodes: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum JobState {
+    Running,
+    Suspended,
+    /// In the scheduler's word.
+    Other(String),
+}
+
+impl Scheduler {
+    /// Slurm comes first, since its sites often have a `qstat` that only translates.
+    pub fn of(id: &str) -> Self {
+        let has = |program| which::which(program).is_ok();
+        let is_pbs = pbs::is_id(id) && (!slurm::is_id(id) || !has("squeue") && has("qstat"));
+        if is_pbs { Self::Pbs } else { Self::Slurm }
+    }
+
+    pub fn find(self, id: &str) -> Result<Allocation> {
+        match self {
+            Self::Slurm => slurm::find(id),
+            Self::Pbs => pbs::find(id),
+        }
+    }
+}
+
+pub fn check_id(id: &str) -> Result<()> {
+    ensure!(
+        slurm::is_id(id) || pbs::is_id(id),
+        "`{id}` is not a job ID; give one as `squeue` or `qstat` shows it, such as 4711 or \
+         4711[2].server"
+    );
+    Ok(())
+}
+
+/// What one of a scheduler's commands prints.
+fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let output = command.stdin(Stdio::null()).output().map_err(|error| {
+        anyhow!("cannot run {program}: {error}; put it on the PATH, or name the nodes with --hosts")
+    })?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "{program} says `{}`; check the ID, or name the nodes with --hosts",
+        complaint.lines().join("; ")
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
