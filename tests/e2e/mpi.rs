@@ -54,7 +54,7 @@ mod library {
                 let is_stand_in = mpi == Mpi::Intel && binding.ends_with("F08");
                 let call = if is_stand_in { "MPI_Probe" } else { "MPI_Recv" };
                 let words =
-                    [call, "MPI_Barrier"].map(|call| format!("  {call} < swap (mpi_swap.F90:"));
+                    [call, "MPI_Barrier"].map(|call| format!("  {call} < MAIN__ (mpi_swap.F90:"));
                 let words = words.each_ref().map(String::as_str);
                 assert_hang(lab, &mpi.launch(lab, 2, &binary).inspect(), &[], &words);
                 let healthy = mpi.launch(lab, 2, &format!("{binary} meet"));

@@ -32,6 +32,17 @@
 /* Keeps a function's name and frame: no inlining, cloning, merging or tail calls. */
 #define FRAME __attribute__((noipa, optimize("no-optimize-sibling-calls")))
 
+#if defined __GLIBC__ && __GLIBC_MINOR__ < 30
+#define gettid() ((pid_t)syscall(SYS_gettid))
+#define pthread_mutex_clocklock(...) ENOSYS
+#define pthread_rwlock_clockrdlock(...) ENOSYS
+#define pthread_rwlock_clockwrlock(...) ENOSYS
+#endif
+
+#ifndef F_OFD_SETLKW
+#define F_OFD_SETLKW 38
+#endif
+
 #define CHECK(ok) ((ok) ? (void)0 : (case_say("failed: %s", #ok), _exit(99)))
 
 enum { CASE_LIFETIME_S = 300, CASE_PATH_MAX = 512 };

@@ -26,6 +26,12 @@ impl<'lab> Daemon<'lab> {
         Self::launch(lab, Some(namespace), namespace.monitor(&arguments))
     }
 
+    /// One of several in a namespace, so on a free port.
+    pub fn inside(lab: &'lab Lab, namespace: &'lab Namespace, options: &str) -> Self {
+        let arguments = format!("daemon --web.listen-address=127.0.0.1:0 {options}");
+        Self::launch(lab, Some(namespace), namespace.monitor(&arguments))
+    }
+
     fn launch(lab: &'lab Lab, namespace: Option<&'lab Namespace>, command: Cmd) -> Self {
         let process = lab.start(command);
         let line = process.wait_for_line("listening on 127.0.0.1:");

@@ -76,7 +76,10 @@ impl Mpi {
                 .env("MPICH_CC", "gcc")
                 .env("MPICH_FC", prefix.join("bin/x86_64-conda-linux-gnu-gfortran")),
             Self::OpenMpi5 => wrapper.env("OMPI_CC", "gcc").env("OMPI_FC", "gfortran"),
-            _ => wrapper.env("I_MPI_ROOT", prefix).arg("-DINTEL_MPI"),
+            _ => wrapper
+                .arg(format!("-I{}/include/mpi/gfortran/12.4.0", prefix.display()))
+                .arg("-DINTEL_MPI")
+                .env("I_MPI_ROOT", prefix),
         }
     }
 

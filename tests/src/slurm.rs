@@ -135,6 +135,12 @@ impl<'lab> Slurm<'lab> {
         loops.into()
     }
 
+    /// Submits, lists, runs and cancels jobs, so that their number stays level however long it lasts.
+    pub fn steady_load(&self) -> Vec<Process> {
+        let cancel = "sleep 1 && scancel --partition=main --state=pending --name=wrap";
+        [SUBMIT, SUBMIT, "squeue", "sinfo", "srun true", cancel].map(|it| self.repeat(it)).into()
+    }
+
     /// Starts this many clients that each submit one job after another.
     pub fn submitters(&self, count: usize) -> Vec<Process> {
         (0..count).map(|_| self.repeat(SUBMIT)).collect()

@@ -20,7 +20,7 @@ pub fn search(id: Option<&str>, owner: Option<u32>) -> Vec<Member> {
     let candidates = table::pids().into_iter().filter(|pid| !ours.contains(pid));
     let members = candidates.filter_map(|pid| {
         let uid = table::user(pid).filter(|uid| owner.is_none_or(|owner| owner == *uid))?;
-        let program = table::executable(pid)?.file_name()?.to_string_lossy().into_owned();
+        let program = table::program(pid)?;
         let variables = environment::variables(pid);
         let member = identity::identify(&Clues {
             has_mpi: identity::claims_a_rank(&variables),

@@ -3,6 +3,7 @@
 use super::config::{Config, Settings};
 use super::identity::{Identity, JOB_STARTERS};
 use super::role::PROCESS;
+use crate::process::handover::Lineage;
 use crate::process::table;
 use crate::report::printable;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,8 @@ const YOUTH: u32 = 5;
 const OLD_PER_SCAN: usize = 100;
 /// A watched one is examined at every so many scans, and at once if its program or user changes.
 const REVIEW: u32 = 10;
+/// A reconfigure starts a new process for these.
+const REPLACED: [&str; 2] = ["slurmctld", "slurmd"];
 const MOST_WARNINGS: usize = 50;
 
 pub type Claims = BTreeMap<u32, Claim>;
@@ -53,6 +56,8 @@ pub enum Company {
 pub struct Discovery {
     /// Each `--pid`, with its start time.
     named: BTreeMap<u32, u64>,
+    /// For those of them that a reconfigure may replace.
+    lineages: BTreeMap<u32, Lineage>,
     /// Whether to look beyond those.
     searches: bool,
     known: BTreeMap<u32, Known>,
@@ -79,7 +84,8 @@ impl Discovery {
     pub fn new(named: &[u32], searches: bool) -> Self {
         let pids = named.iter().filter_map(|id| table::process_of(*id));
         let named = pids.filter_map(|pid| Some((pid, table::stat(pid)?.starttime))).collect();
-        Self { named, searches, known: BTreeMap::new(), turn: 0, warned: BTreeSet::new() }
+        let (lineages, known, warned) = Default::default();
+        Self { named, lineages, searches, known, turn: 0, warned }
     }
 
     /// Has every process examined again, as a new configuration needs.
@@ -88,7 +94,7 @@ impl Discovery {
     }
 
     pub fn scan(&mut self, config: &Config) -> Claims {
-        self.named.retain(|pid, start| table::stat(*pid).is_some_and(|it| it.starttime == *start));
+        self.update_named();
         let present = if self.searches {
             processes()
         } else {
@@ -115,6 +121,26 @@ impl Discovery {
             self.known.insert(pid, known);
         }
         self.known.iter().filter_map(|(pid, known)| Some((*pid, known.claim.clone()?))).collect()
+    }
+
+    /// A named daemon's successor takes its place.
+    fn update_named(&mut self) {
+        let has_exited = |pid: &u32, start: &mut u64| {
+            table::stat(*pid).is_none_or(|it| it.starttime != *start)
+                || Identity::read(*pid).is_none()
+        };
+        let exited = Vec::from_iter(self.named.extract_if(.., has_exited));
+        for lineage in exited.iter().filter_map(|(pid, _)| self.lineages.remove(pid)) {
+            let successors = lineage.successors();
+            self.named
+                .extend(successors.filter_map(|pid| Some((pid, table::stat(pid)?.starttime))));
+        }
+        for pid in self.named.keys() {
+            let is_replaceable = || Some(REPLACED.contains(&Identity::read(*pid)?.namesake()?));
+            if !self.lineages.contains_key(pid) && is_replaceable() == Some(true) {
+                self.lineages.extend(Lineage::of(*pid).map(|lineage| (*pid, lineage)));
+            }
+        }
     }
 
     fn examine(&mut self, pid: u32, config: &Config, before: Option<&Claim>) -> Option<Claim> {

@@ -1,4 +1,4 @@
-//! Tells a target's restart from its forks.
+//! Tells a target's restart from its forks, and from the new process that a reconfigure starts.
 
 use super::discovery::Claims;
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,11 +24,21 @@ struct Process {
 
 impl Restarts {
     /// Returns the targets that have just restarted.
-    pub fn update(&mut self, claims: &Claims, parent: impl Fn(u32) -> Option<u32>) -> Vec<String> {
+    pub fn update(
+        &mut self,
+        claims: &Claims,
+        parent: impl Fn(u32) -> Option<u32>,
+        took_over: impl Fn(u32) -> bool,
+    ) -> Vec<String> {
         let target_of = |pid: u32| claims.get(&pid).map(|claim| &claim.target);
         let gone = self.known.extract_if(.., |pid, it| target_of(*pid) != Some(&it.target));
         let gone: Vec<_> = gone.map(|(_, it)| it).filter(|it| it.leads && it.settled).collect();
+        let leads = |pid: u32| parent(pid).is_some_and(|it| target_of(it) != target_of(pid));
         for Process { target, .. } in gone {
+            // A successor may have been the old process's child until now.
+            for (pid, process) in self.known.iter_mut().filter(|(_, it)| it.target == target) {
+                process.leads |= leads(*pid) && took_over(*pid);
+            }
             if !self.known.values().any(|it| it.leads && it.target == target) {
                 self.vacant.insert(target);
             }
@@ -37,8 +47,9 @@ impl Restarts {
         let mut restarted = Vec::new();
         for (pid, claim) in claims.iter().filter(|(_, claim)| claim.target != TRANSIENT) {
             self.known.entry(*pid).or_insert_with(|| {
-                let leads = parent(*pid).is_some_and(|it| target_of(it) != Some(&claim.target));
-                restarted.extend(leads.then(|| self.vacant.take(&claim.target)).flatten());
+                let leads = leads(*pid);
+                let filled = leads.then(|| self.vacant.take(&claim.target)).flatten();
+                restarted.extend(filled.filter(|_| !took_over(*pid)));
                 Process { target: claim.target.clone(), leads, settled: false }
             });
         }
@@ -51,7 +62,7 @@ mod tests {
     use super::*;
     use crate::daemon::discovery::{Claim, Company, GroupKey};
 
-    /// Each scan lists (pid, parent).
+    /// Each scan lists (pid, parent). A reconfigure started those from 100 up.
     fn count(scans: &[&[(u32, u32)]]) -> usize {
         let group = GroupKey { settings: Default::default(), company: Company::Schedulers };
         let claim = Claim {
@@ -64,7 +75,8 @@ mod tests {
         let mut restarts = Restarts::default();
         let counts = scans.iter().map(|scan| {
             let claims = scan.iter().map(|(pid, _)| (*pid, claim.clone())).collect();
-            restarts.update(&claims, |pid| Some(scan.iter().find(|it| it.0 == pid)?.1)).len()
+            let parent = |pid| Some(scan.iter().find(|it| it.0 == pid)?.1);
+            restarts.update(&claims, parent, |pid| pid >= 100).len()
         });
         counts.sum()
     }
@@ -72,6 +84,15 @@ mod tests {
     #[test]
     fn forks_and_daemonising_are_no_restart() {
         assert_eq!(count(&[&[(5, 1)], &[(6, 1)], &[(6, 1), (7, 6)], &[(6, 1), (8, 6)]]), 0);
+    }
+
+    #[test]
+    fn a_reconfigure_is_no_restart_and_hides_none() {
+        let (old, new): (&[_], &[_]) = (&[(5, 1)], &[(100, 1)]);
+        for between in [&[][..], &[(5, 1), (100, 1)], &[(5, 1), (100, 5)]] {
+            assert_eq!(count(&[old, old, between, new, new]), 0);
+            assert_eq!(count(&[old, old, between, new, new, &[(7, 1)]]), 1);
+        }
     }
 
     #[test]

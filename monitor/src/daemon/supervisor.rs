@@ -6,7 +6,7 @@ use super::discovery::{Claims, Discovery, GroupKey};
 use super::restarts::Restarts;
 use super::service::{self, Signals};
 use super::{Shared, group, lock, socket, web};
-use crate::process::table;
+use crate::process::{handover, table};
 use crate::report::printable;
 use anyhow::Result;
 use sd_notify::NotifyState;
@@ -80,7 +80,8 @@ impl Supervisor {
     fn discover(&mut self) {
         let config = self.shared.config();
         let mut claims = self.discovery.scan(&config);
-        let restarted = self.restarts.update(&claims, |pid| Some(table::stat(pid)?.ppid as u32));
+        let parent = |pid| Some(table::stat(pid)?.ppid as u32);
+        let restarted = self.restarts.update(&claims, parent, handover::was_started_by_one);
         lock(&self.shared.metrics).take_census(&claims, &restarted);
         let guests = lock(&self.shared.guests).present();
         for (pid, claim) in socket::guests::claims(guests, &config) {

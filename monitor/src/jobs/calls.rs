@@ -45,6 +45,11 @@ pub fn position(stack: &Stack, preloaded: &[String]) -> Position {
             let module = frame.module.as_deref().unwrap_or_default();
             THREAD_POOLS.iter().any(|pool| module.starts_with(pool))
         };
+        // A library that we do not know may be a transport, under a call that was cut off.
+        let is_in_library = |it: &Frame| it.module.as_ref().is_none_or(|it| it.contains(".so"));
+        if stack.truncated && frames.iter().all(|it| is_system(it) || is_in_library(it)) {
+            return Position::Unclear;
+        }
         let is_spare = !stack.truncated && frames.iter().all(|it| is_system(it) || is_pool(it));
         return if is_spare { Position::Background } else { Position::Outside };
     };
@@ -129,4 +134,13 @@ fn is_system(frame: &Frame) -> bool {
 fn is_preloaded(frame: &Frame, preloaded: &[String]) -> bool {
     let module = frame.module.as_deref().unwrap_or_default();
     !is_library(frame) && preloaded.iter().any(|name| module.starts_with(name.as_str()))
+}
+
+#[test]
+fn half_a_stack_in_an_unknown_library_is_not_taken_for_the_programs_work() {
+    let mut stack = crate::model::scene::stack(&["@epoll_wait", "poll_queue"]);
+    stack.truncated = true;
+    assert_eq!(position(&stack, &[]), Position::Outside);
+    stack.frames[1].module = Some("libtransport.so.1".into());
+    assert_eq!(position(&stack, &[]), Position::Unclear);
 }

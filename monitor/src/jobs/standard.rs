@@ -68,7 +68,8 @@ pub fn is_library(frame: &Frame) -> bool {
 }
 
 pub fn is_library_file(name: &str) -> bool {
-    LIBRARIES.split_whitespace().any(|prefix| name.starts_with(prefix))
+    // libfabric's providers, such as libtcp-fi.so.
+    LIBRARIES.split_whitespace().any(|prefix| name.starts_with(prefix)) || name.contains("-fi.so")
 }
 
 pub fn may_block(call: &str) -> bool {

@@ -232,7 +232,7 @@ impl LockHistory {
     }
 }
 
-fn count_section(sections: &mut Vec<Section>, holder: &Thread) {
+pub(super) fn count_section(sections: &mut Vec<Section>, holder: &Thread) {
     // One that came to rest during the look may have let go of the lock to do so.
     let has_left = holder.progress.is_none() && holder.doing.as_ref().is_some_and(|it| it.idle);
     let Some(stack) = holder.stack.as_ref().filter(|_| !has_left) else { return };

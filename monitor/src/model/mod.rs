@@ -3,6 +3,7 @@
 pub mod contention;
 pub mod cpus;
 pub mod crash;
+pub mod daemon;
 pub mod distribution;
 pub mod history;
 pub mod job;

@@ -1,6 +1,7 @@
 //! The result of one look.
 
 use super::Time;
+use super::daemon::DaemonFacts;
 use super::job::Membership;
 use super::lock::{Lock, LockId};
 use super::thread::{Thread, ThreadId};
@@ -14,6 +15,8 @@ pub struct Observation {
     pub threads: BTreeMap<ThreadId, Thread>,
     /// The locks that some thread waits for.
     pub locks: BTreeMap<LockId, Lock>,
+    /// By pid.
+    pub daemons: BTreeMap<u32, DaemonFacts>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The latest look, with what the looks before it add.
 
 use super::Time;
+use super::daemon::Overload;
 use super::history::{LockHistory, WaitHistory};
 use super::lock::{Holder, LockId};
 use super::observation::Observation;
@@ -13,6 +14,8 @@ pub struct Snapshot {
     pub seen: Observation,
     /// For each lock in `seen`, and those that the look before had.
     pub histories: BTreeMap<LockId, LockHistory>,
+    /// By pid.
+    pub overloads: BTreeMap<u32, Overload>,
 }
 
 impl Snapshot {
@@ -34,6 +37,9 @@ impl Snapshot {
                 self.histories.insert(id, history);
             }
         }
+        let mut earlier = std::mem::take(&mut self.overloads);
+        let overload = |pid: &u32| Some((*pid, Overload::after(earlier.remove(pid), *pid, &seen)?));
+        self.overloads = seen.daemons.keys().filter_map(overload).collect();
         self.seen = seen;
     }
 

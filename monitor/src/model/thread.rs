@@ -17,6 +17,8 @@ pub struct Thread {
     pub asleep_since: Option<Time>,
     /// Only for a thread that stayed in this wait throughout the look.
     pub wait: Option<Wait>,
+    /// Its stack was taken in a futex wait, which it may have left since.
+    pub was_on_futex: bool,
     pub doing: Option<Doing>,
     pub stack: Option<Arc<Stack>>,
     pub work: Work,
@@ -97,6 +99,9 @@ pub struct Work {
     /// The requesting user's ID. It is never looked up: the directory may be what is down.
     #[serde(rename = "uid")]
     pub user: Option<u32>,
+    /// It has no client's request in hand.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub housekeeping: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,6 +110,8 @@ pub enum Duty {
     Vital(String),
     /// Serving a request, as at most `limit` threads can.
     Request { limit: usize },
+    /// Waiting for the process that is to replace the daemon.
+    Handover { successor: u32 },
 }
 
 /// The process at the other end of the socket that a thread is blocked on.

@@ -1,13 +1,15 @@
 //! For a scheduler daemon: which of its threads are blocked in work that matters, and on whom.
 
-use super::Detail;
 use super::look::Look;
-use super::peers;
+use super::services::{is_service, is_stopped};
+use super::{Detail, peers};
 use crate::model::Time;
+use crate::model::daemon::{Backlog, DaemonFacts};
 use crate::model::thread::{Duty, Peer, State, ThreadId};
 use crate::process::memory::Memory;
-use crate::process::{descriptors, table, threads};
-use crate::workloads::Stalls;
+use crate::process::sockets::listeners;
+use crate::process::{descriptors, handover, table, threads};
+use crate::workloads::{Profile, Stalls};
 use anyhow::Result;
 use itertools::Itertools;
 use std::time::Duration;
@@ -18,8 +20,8 @@ const LINGERING: Duration = Duration::from_millis(250);
 const ROUTINE_LINGERING: Duration = Duration::from_millis(1500);
 /// Finding a socket's peer means reading every process's descriptors, so few threads get that.
 const MOST_SEARCHES: usize = 4;
-/// User IDs below this belong to the system.
-const FIRST_USER: u32 = 1000;
+/// A new daemon that has not appeared by then never will, and the pipe is for something else.
+const SUCCESSOR_SEARCH: Duration = Duration::from_secs(10);
 
 impl Look<'_> {
     pub fn find_duties(&mut self) -> Result<()> {
@@ -32,12 +34,12 @@ impl Look<'_> {
             let blocked =
                 blocked.sorted_by_key(|id| self.seen.threads[id].asleep_since).collect_vec();
             self.capture(blocked.clone())?;
-            for id in threads {
-                let sight = self.sight(id).filter(|_| blocked.contains(&id));
-                if let Some(thread) = self.seen.threads.get_mut(&id) {
-                    thread.duty =
-                        stalls.duty(sight.as_ref().map(|sight| &*sight.stack), &thread.name);
-                }
+            self.assign_duties(&threads, &blocked, &profile);
+            let backlog = self.backlog(pid, &profile);
+            if backlog.is_some() {
+                // A pool's threads show by their stacks alone which of them are in a request.
+                self.capture(threads.clone())?;
+                self.assign_duties(&threads, &blocked, &profile);
             }
             let on_duty = |id: &ThreadId| {
                 let thread = &self.seen.threads[id];
@@ -52,8 +54,44 @@ impl Look<'_> {
                 );
             }
             self.find_peers(pid, &on_duty[..on_duty.len().min(MOST_SEARCHES)], stalls);
+            let stopped_service = self.find_stopped_service(pid, &profile);
+            self.seen.daemons.insert(pid, DaemonFacts { backlog, stopped_service });
         }
         Ok(())
+    }
+
+    fn assign_duties(&mut self, threads: &[ThreadId], blocked: &[ThreadId], profile: &Profile) {
+        for id in threads {
+            let (sight, is_blocked) = (self.sight(*id), blocked.contains(id));
+            let successor = is_blocked.then(|| self.awaited_successor(*id)).flatten();
+            self.needed.extend(successor);
+            if let Some(thread) = self.seen.threads.get_mut(id) {
+                let stack = sight.as_ref().map(|sight| &*sight.stack);
+                let handover = successor.map(|successor| Duty::Handover { successor });
+                thread.duty = handover.or_else(|| profile.duty(stack, is_blocked, &thread.name));
+            }
+        }
+    }
+
+    /// An idle daemon is not asked about, and neither is a queue that has only just formed.
+    fn backlog(&mut self, pid: u32, profile: &Profile) -> Option<Backlog> {
+        let target = self.targets.get_mut(&pid).filter(|_| profile.requests.is_some())?;
+        let is_at_work =
+            self.seen.threads_of(pid).any(|it| it.duty.is_some() || it.lock_wait().is_some());
+        let is_due = is_at_work || target.had_backlog || self.detail == Detail::AllThreads;
+        let backlog = is_due.then(|| listeners::backlog(target.memory().tid)).flatten();
+        target.had_backlog = backlog.is_some();
+        backlog.filter(|backlog| backlog.oldest >= LINGERING)
+    }
+
+    fn awaited_successor(&mut self, id: ThreadId) -> Option<u32> {
+        let memo = self.targets.get_mut(&id.pid)?.memos.get_mut(&id.tid)?;
+        let read = memo.reading.syscall.filter(|call| call.number == libc::SYS_read)?;
+        let is_recent = self.seen.at.saturating_sub(memo.asleep_since?) < SUCCESSOR_SEARCH;
+        if memo.successor.is_none() && (is_recent || !memo.slept_through) {
+            memo.successor = handover::awaited_successor(id.pid, read.arguments[0] as i32);
+        }
+        memo.successor
     }
 
     /// Waits on futexes and timers are idleness, or are judged as locks.
@@ -74,15 +112,9 @@ impl Look<'_> {
         if threads.iter().all(|id| self.peer_processes(*id).is_empty()) {
             return;
         }
-        let owner = table::user(pid);
-        let is_service = |other: u32| {
-            table::user(other).is_some_and(|user| user < FIRST_USER || Some(user) == owner)
-                && table::system_program(other).is_some_and(|name| stalls.depends_on(&name))
-        };
-        let is_stopped =
-            |other: &u32| table::stat(*other).is_some_and(|it| matches!(it.state, 'T' | 't'));
+        let is_service = |other: u32| is_service(pid, other, stalls);
         let stopped =
-            table::pids().into_iter().filter(|it| is_stopped(it) && is_service(*it)).collect_vec();
+            table::pids().into_iter().filter(|it| is_stopped(*it) && is_service(*it)).collect_vec();
         for id in threads {
             let direct = self.peer_processes(*id);
             let via_client = || {
@@ -127,7 +159,7 @@ impl Look<'_> {
         memo.peers.insert(found).clone()
     }
 
-    fn stopped_since(&mut self, pid: u32) -> Option<Time> {
+    pub fn stopped_since(&mut self, pid: u32) -> Option<Time> {
         let readings = threads::from_proc(pid).into_iter();
         readings
             .map(|it| self.tools.clocks.date(it.cpu, it.last_ran?))

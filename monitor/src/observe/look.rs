@@ -240,6 +240,7 @@ impl<'a> Look<'a> {
         {
             thread.work = target.work(request, Some(&sight.stack), &thread.name);
             thread.stack = Some(sight.stack.clone());
+            thread.was_on_futex = sight.reading.syscall.is_some_and(|it| it.futex_wait().is_some());
         }
     }
 

@@ -16,6 +16,7 @@ mod peers;
 mod rank_probes;
 mod rank_samples;
 mod ranks;
+mod services;
 mod sights;
 mod suspects;
 mod target;
@@ -26,6 +27,7 @@ mod waits;
 use crate::model::observation::{Observation, Process};
 use crate::probes::{self, Event, Kernel, Level};
 use crate::process::clock::{self, SchedulerClocks};
+use crate::process::handover::Lineage;
 use crate::process::table;
 use crate::symbols::{self, Symbols};
 use crate::workloads::Profiles;
@@ -85,6 +87,7 @@ struct Tools {
     symbols: Symbols,
     profiles: Profiles,
     clocks: SchedulerClocks,
+    services: services::ServiceLists,
     notes: notes::Notes,
 }
 
@@ -99,6 +102,7 @@ impl Observer {
             symbols,
             profiles: options.profiles,
             clocks: Default::default(),
+            services: Default::default(),
             notes: Default::default(),
         };
         let mut observer = Self {
@@ -194,6 +198,7 @@ impl Observer {
                          its end may not have been reached; name them all with --pid."
                     ));
                 }
+                self.follow_successors();
                 self.retire(&needed);
                 uprobes::maintain(&mut self.tools, &mut self.targets);
                 return Ok(seen);
@@ -206,6 +211,7 @@ impl Observer {
         let Some(kernel) = &mut self.tools.kernel else {
             let roots: Vec<u32> = self.watched().map(|process| process.pid).collect();
             self.follow_forks(table::descendants(&roots));
+            self.note_lineages();
             return Harvest::default();
         };
         let (events, probed) = (kernel.drain(), kernel.probed_processes());
@@ -259,6 +265,21 @@ impl Observer {
                 None => self.add(pid),
             }
         }
+    }
+
+    /// Without BPF, a daemon's double fork goes unseen, so its successor must be recognised.
+    fn note_lineages(&mut self) {
+        let daemons =
+            self.targets.values_mut().filter(|it| it.process.daemon && !it.process.followed);
+        for target in daemons.filter(|it| it.lineage.is_none() && it.gone.is_none()) {
+            target.lineage = Lineage::of(target.process.pid);
+        }
+    }
+
+    fn follow_successors(&mut self) {
+        let gone = self.targets.values_mut().filter(|target| target.gone.is_some());
+        let lineages: Vec<_> = gone.filter_map(|target| target.lineage.take()).collect();
+        self.follow_forks(lineages.iter().flat_map(Lineage::successors).collect());
     }
 
     fn adopt(&mut self, mut target: Target) -> Result<()> {

@@ -68,7 +68,7 @@ impl Files {
         if target.starts_with("pipe:") {
             return Some(format!("a pipe{}", self.users(SHARER, &target)));
         }
-        let inode = socket_inode(&target)?;
+        let inode = sockets::inode(&target)?;
         if !self.thorough {
             return Some("a socket".into());
         }
@@ -107,7 +107,7 @@ pub fn far_ends(memory: Memory, syscall: &Syscall) -> Vec<String> {
         _ => Vec::new(),
     };
     let inodes =
-        fds.into_iter().filter_map(|fd| socket_inode(&descriptors::target(memory.tid, fd)?));
+        fds.into_iter().filter_map(|fd| sockets::inode(&descriptors::target(memory.tid, fd)?));
     let peers = inodes.filter_map(|inode| sockets::describe(memory.tid, inode).peer);
     peers.map(|peer| format!("socket:[{peer}]")).collect()
 }
@@ -118,10 +118,6 @@ fn polled_descriptors(memory: Memory, pointer: u64, count: u64) -> Vec<i32> {
         if count <= MOST_POLLED { memory.read(pointer, count as usize * 8) } else { Vec::new() };
     let fds = entries.as_chunks().0.iter().map(|entry| i64::from_le_bytes(*entry) as i32);
     fds.filter(|fd| *fd >= 0).collect()
-}
-
-fn socket_inode(label: &str) -> Option<u64> {
-    label.strip_prefix("socket:[")?.trim_end_matches(']').parse().ok()
 }
 
 fn on(mount: Option<MountInfo>) -> String {

@@ -31,6 +31,8 @@ pub struct Memo {
     pub idle: Option<IdleWait>,
     /// The processes at the other end of the socket that it sleeps on, once searched for.
     pub peers: Option<Vec<u32>>,
+    /// The new daemon that it waits for in this sleep, once found.
+    pub successor: Option<u32>,
     /// The stacks at which it took the locks that it holds, by slot and time.
     pub acquisitions: HashMap<(usize, u64), Arc<Stack>>,
 }
@@ -91,8 +93,15 @@ impl Look<'_> {
             }
             pending = self.copy_stacks(resting, &mut copied)?;
         }
+        // An MPI library's frames can outgrow a sample, which also ends at the first untouched page.
+        // The rest is read later, which is exact for a rank that stays in its call. One that has
+        // left it is shown to have by the next sample.
+        let is_rank = |pid| self.targets.get(&pid).is_some_and(|target| target.sampled);
+        let (of_ranks, others): (Vec<_>, Vec<_>) =
+            sampled.into_iter().partition(|(reading, _)| is_rank(reading.id.pid));
+        copied.extend(of_ranks);
         self.unwind(copied, true);
-        self.unwind(sampled, false);
+        self.unwind(others, false);
         Ok(())
     }
 
@@ -169,6 +178,7 @@ impl Memo {
             asleep_since: still.and_then(|memo| memo.asleep_since),
             idle: still.and_then(|memo| memo.idle),
             peers: still.and_then(|memo| memo.peers.clone()),
+            successor: still.and_then(|memo| memo.successor),
             runnable_since: runnable_since
                 .or(reading.cpu_time.map(|used| (now, used)))
                 .filter(|_| reading.state == State::Running),

@@ -3,6 +3,7 @@
 use super::Tools;
 use super::calm::Calm;
 use super::membership::{self, Origin};
+use super::services::Dependence;
 use super::sights::Memo;
 use super::uprobes::Probing;
 use crate::model::Time;
@@ -12,6 +13,7 @@ use crate::model::observation::Process;
 use crate::model::stack::{Capture, Stack, Unwound};
 use crate::model::thread::Work;
 use crate::process::address_space::AddressSpace;
+use crate::process::handover::Lineage;
 use crate::process::memory::Memory;
 use crate::process::{clock, guarded, table, threads};
 use crate::symbols::Symbol;
@@ -49,6 +51,10 @@ pub struct Target {
     pub sampled: bool,
     /// What its threads left behind after a fatal signal.
     pub remains: Vec<Remains>,
+    /// These three only for a scheduler daemon.
+    pub dependence: Option<Dependence>,
+    pub lineage: Option<Lineage>,
+    pub had_backlog: bool,
 }
 
 /// What follows from the files that a process has mapped.
@@ -132,6 +138,9 @@ impl Target {
             origin: Origin::default(),
             sampled: false,
             remains: Vec::new(),
+            dependence: None,
+            lineage: None,
+            had_backlog: false,
         }
     }
 

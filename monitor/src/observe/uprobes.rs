@@ -6,7 +6,7 @@ use crate::probes::Level;
 use crate::probes::tracer::{Plan, Point, Status, Tracer};
 use crate::process::table;
 use crate::symbols::{FunctionSites, Site};
-use crate::workloads::Levels;
+use crate::workloads::{Levels, RequestLayout, Requests};
 use itertools::Itertools;
 use monitor_ebpf::holds::action::*;
 use monitor_ebpf::holds::mode::{MUTEX, READ, SPIN, WRITE};
@@ -130,7 +130,7 @@ fn plan(tools: &mut Tools, target: &Target, level: Level) -> Plan {
     let mut hooks: Vec<Hook> = Vec::new();
     if let Some(profile) = &program.profile {
         if let Some(requests) = &profile.requests
-            && let Some(layout) = program.version.and_then(|version| requests.layout(version))
+            && let Some(layout) = request_layout(tools, target, requests)
         {
             hooks.push((&requests.function, BEGIN_REQUEST, 0));
             plan.request_offsets = (layout.type_offset, layout.user_offset);
@@ -180,6 +180,35 @@ fn plan(tools: &mut Tools, target: &Target, level: Level) -> Plan {
         }
     }
     plan
+}
+
+/// The layout for the running version, if the function that serves requests reads those fields.
+/// A vendor's patch can move them without changing the version.
+fn request_layout(
+    tools: &mut Tools,
+    target: &Target,
+    requests: &Requests,
+) -> Option<RequestLayout> {
+    // Not every program of a profile has the function, and none has a version before its plugins load.
+    tools.symbols.lookup(&target.space, &requests.function)?;
+    let version = target.program.version?;
+    let reads = tools.symbols.argument_reads(&target.space, &requests.function);
+    let fits = |it: &RequestLayout| {
+        reads.contains(&(it.type_offset.into(), 2)) && reads.contains(&(it.user_offset.into(), 4))
+    };
+    let layout = requests.layout(version);
+    let [_, major, minor, micro] = version.to_be_bytes();
+    let doubt = match layout {
+        Some(layout) if fits(&layout) => return Some(layout),
+        Some(_) => "its code does not fit the layout known for",
+        None => "no layout is known for",
+    };
+    tools.note(format!(
+        "The requests of {} are shown without type and user: {doubt} version \
+         {major}.{minor:02}.{micro}. A profile can supply one.",
+        target.process.name
+    ));
+    None
 }
 
 /// A read or spin lock's memory does not say who has it, so its try forms are probed on return too.

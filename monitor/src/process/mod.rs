@@ -9,6 +9,7 @@ pub mod environment;
 pub mod file_locks;
 pub mod freezer;
 pub mod guarded;
+pub mod handover;
 pub mod legacy_calls;
 pub mod memory;
 pub mod patience;

@@ -126,7 +126,10 @@ pub fn system_program(tid: u32) -> Option<String> {
     let (path, wanted) = (format!("/proc/{tid}/exe"), StatxFlags::UID | StatxFlags::MODE);
     let file =
         guarded(tid, move || statx(CWD, path, AtFlags::STATX_DONT_SYNC, wanted)).ok()?.ok()?;
-    let name =
-        executable(tid)?.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
-    (file.stx_uid == 0 && file.stx_mode & 0o022 == 0).then_some(name)
+    program(tid).filter(|_| file.stx_uid == 0 && file.stx_mode & 0o022 == 0)
+}
+
+/// The file name of its executable, also after an upgrade has replaced that.
+pub fn program(tid: u32) -> Option<String> {
+    Some(executable(tid)?.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
 }

@@ -35,6 +35,9 @@ pub struct LockRow {
     pub pid: u32,
     pub waits: u64,
     pub wait_seconds: f64,
+    /// How much of that was by threads with no request in hand, estimated from the samples.
+    #[serde(default)]
+    pub housekeeping_share: f64,
     #[serde(rename = "wait_p50_seconds")]
     pub p50_seconds: f64,
     #[serde(rename = "wait_p99_seconds")]
@@ -72,10 +75,17 @@ pub struct SiteRow {
 }
 
 impl Ranking {
-    /// How many threads were waiting for a lock, on average.
+    /// How many threads were waiting for a lock, on average, apart from housekeeping.
     pub fn mean_waiters(&self) -> f64 {
-        let waited: f64 = self.locks.iter().map(|lock| lock.wait_seconds).sum();
+        let waited: f64 = self.locks.iter().map(LockRow::delay_seconds).sum();
         if self.recorded_seconds > 0.0 { waited / self.recorded_seconds } else { 0.0 }
+    }
+}
+
+impl LockRow {
+    /// The waiting that was no housekeeping.
+    pub fn delay_seconds(&self) -> f64 {
+        self.wait_seconds * (1.0 - self.housekeeping_share)
     }
 }
 
@@ -93,7 +103,17 @@ pub fn rank(contention: &Contention, recorded: Duration, uprobe_cost: Duration) 
 pub fn lock_rows(contention: &Contention) -> Vec<LockRow> {
     let used = contention.locks.values().filter(|it| it.waits.count() + it.holds.count() > 0);
     let ranked = used.sorted_by_key(|it| (Reverse((it.waits.total, it.holds.total)), it.lock));
-    ranked.take(MOST_ROWS).map(lock_row).collect()
+    let waiters = contention.sites.iter().filter(|(site, _)| site.role == Role::Waiter);
+    let waited = waiters.map(|(site, weight)| ((site.lock, site.work.housekeeping), weight.time));
+    let waited = waited.into_grouping_map().sum();
+    let row = |figures: &Figures| {
+        let [other, own] =
+            [false, true].map(|it| waited.get(&(figures.lock, it)).copied().unwrap_or_default());
+        let housekeeping_share =
+            if own.is_zero() { 0.0 } else { own.div_duration_f64(own + other) };
+        LockRow { housekeeping_share, ..lock_row(figures) }
+    };
+    ranked.take(MOST_ROWS).map(row).collect()
 }
 
 pub fn lock_row(figures: &Figures) -> LockRow {
@@ -103,6 +123,7 @@ pub fn lock_row(figures: &Figures) -> LockRow {
         pid: figures.pid,
         waits: waits.count(),
         wait_seconds: waits.total.as_secs_f64(),
+        housekeeping_share: 0.0,
         p50_seconds: waits.quantile(0.5).as_secs_f64(),
         p99_seconds: waits.quantile(0.99).as_secs_f64(),
         max_seconds: waits.longest.as_secs_f64(),

@@ -170,6 +170,10 @@ fn candidate_lines(finding: &Finding) -> Vec<String> {
 
 fn victim_lines(finding: &Finding) -> Vec<String> {
     let mut lines = Vec::new();
+    if let Some(first) = finding.victims.first().filter(|_| finding.locks.is_empty()) {
+        let threads = words::count(finding.victims.len(), "thread");
+        lines.push(format!("  Behind it: {threads} of {} ({}).", first.process, first.id.pid));
+    }
     for lock in finding.locks.iter().take(2 * MOST_SHOWN) {
         let name = &lock.label.name;
         let waiting = finding

@@ -4,6 +4,7 @@ use super::contention::{Ranking, SiteRow};
 use super::{finding_text, stack_text};
 use crate::rules::words;
 use itertools::Itertools;
+use std::collections::HashMap;
 
 const MOST_ROWS: usize = 8;
 /// Below these, a site explains nothing. JSON has them all.
@@ -24,13 +25,34 @@ pub fn tables(ranking: &Ranking) -> Vec<Vec<String>> {
         (None, work.strip_prefix(", ").unwrap_or("other").to_owned())
     };
     let mut tables = vec![lock_table(ranking, &recorded)];
-    if ranking.blame.iter().any(|row| row.work.activity.is_some()) {
-        tables.push(site_table("Waiting caused, by activity", &ranking.blame, by_work));
+    let (blame, waiters) = without_housekeeping(ranking);
+    if blame.iter().any(|row| row.work.activity.is_some()) {
+        tables.push(site_table("Waiting caused, by activity", &blame, by_work));
     }
-    tables.push(site_table("Waiting caused, by where the holder let go", &ranking.blame, by_site));
+    tables.push(site_table("Waiting caused, by where the holder let go", &blame, by_site));
     tables.push(site_table("Time held, by where the lock was taken", &ranking.holds, by_site));
-    tables.push(site_table("Waiting, by where the waiter was", &ranking.waiters, by_site));
+    tables.push(site_table("Waiting, by where the waiter was", &waiters, by_site));
     tables
+}
+
+/// The blame and the waiters. A release is charged with all who waited, so it is scaled by its lock.
+fn without_housekeeping(ranking: &Ranking) -> (Vec<SiteRow>, Vec<SiteRow>) {
+    let shares =
+        ranking.locks.iter().map(|it| ((&it.label.name, it.label.address), it.housekeeping_share));
+    let shares: HashMap<_, _> = shares.collect();
+    let scale = |rows: &[SiteRow], kept: &dyn Fn(&SiteRow) -> f64| {
+        let lost: f64 = rows.iter().map(|row| row.share * (1.0 - kept(row))).sum();
+        let scaled = rows.iter().filter(|row| kept(row) > 0.0).map(|row| SiteRow {
+            seconds: row.seconds * kept(row),
+            share: row.share * kept(row) / (1.0 - lost),
+            ..row.clone()
+        });
+        scaled.collect()
+    };
+    (
+        scale(&ranking.blame, &|row| 1.0 - shares.get(&(&row.lock, row.address)).unwrap_or(&0.0)),
+        scale(&ranking.waiters, &|row| f64::from(!row.work.housekeeping)),
+    )
 }
 
 fn lock_table(ranking: &Ranking, recorded: &str) -> Vec<String> {
@@ -45,7 +67,9 @@ fn lock_table(ranking: &Ranking, recorded: &str) -> Vec<String> {
         format!("Locks, over {recorded} (waits still under way are not counted)"),
         line(header.map(String::from), "lock"),
     ];
-    lines.extend(ranking.locks.iter().take(MOST_ROWS).map(|lock| {
+    let ranked =
+        ranking.locks.iter().sorted_by(|a, b| b.delay_seconds().total_cmp(&a.delay_seconds()));
+    lines.extend(ranked.take(MOST_ROWS).map(|lock| {
         let time = |seconds: f64| if seconds > 0.0 { words::seconds(seconds) } else { "-".into() };
         let cells = [
             time(lock.wait_seconds),
@@ -58,8 +82,20 @@ fn lock_table(ranking: &Ranking, recorded: &str) -> Vec<String> {
             if lock.holds > 0 { lock.holds.to_string() } else { "-".into() },
             time(lock.hold_max_seconds),
         ];
-        line(cells, &lock.label.name)
+        match lock.housekeeping_share * 100.0 {
+            0.0 => line(cells, &lock.label.name),
+            percent => line(cells, &format!("{} ({percent:.0}% housekeeping)", lock.label.name)),
+        }
     }));
+    let housekeeping: f64 =
+        ranking.locks.iter().map(|it| it.wait_seconds - it.delay_seconds()).sum();
+    if housekeeping > 0.0 {
+        lines.push(format!(
+            "  About {} was housekeeping, by threads with no request in hand. It counts neither \
+             in this order nor below.",
+            words::seconds(housekeeping)
+        ));
+    }
     lines
 }
 

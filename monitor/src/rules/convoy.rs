@@ -3,18 +3,13 @@
 use super::evidence;
 use super::finding::{Finding, Kind, SlowSection};
 use super::jams::Jam;
+use crate::model::history::Section;
 use crate::model::snapshot::Snapshot;
 
 pub fn explain(snapshot: &Snapshot, jam: &Jam) -> Finding {
     let mut finding = evidence::gather(snapshot, jam, Kind::Convoy);
     let sections = jam.roots.first().map_or(&[][..], |lock| &snapshot.histories[lock].sections);
-    finding.slow_section = sections.first().map(|section| SlowSection {
-        stack: section.stack.clone(),
-        doing: section.doing.as_ref().map(|doing| doing.words.clone()),
-        work: section.work.clone(),
-        seen: section.looks,
-        looks: sections.iter().map(|section| section.looks).sum(),
-    });
+    finding.slow_section = slow_section(sections);
     let (lock, waiting) = (evidence::root_names(&finding, jam), evidence::waiting(&finding));
     finding.summary = format!("{waiting} in a queue that takes {lock} one by one");
     finding.summary += &section_clause(&finding);
@@ -22,6 +17,16 @@ pub fn explain(snapshot: &Snapshot, jam: &Jam) -> Finding {
         "the queue moves, but too slowly. Shorten the work done under the lock, or send less of it."
             .into();
     finding
+}
+
+pub fn slow_section(sections: &[Section]) -> Option<SlowSection> {
+    sections.first().map(|section| SlowSection {
+        stack: section.stack.clone(),
+        doing: section.doing.as_ref().map(|doing| doing.words.clone()),
+        work: section.work.clone(),
+        seen: section.looks,
+        looks: sections.iter().map(|section| section.looks).sum(),
+    })
 }
 
 /// A convoy is best described by its longest queue, not by its last stragglers, and its slow
@@ -41,9 +46,10 @@ pub fn continuation(before: Finding, now: Finding) -> Finding {
     longest
 }
 
-fn section_clause(finding: &Finding) -> String {
+pub fn section_clause(finding: &Finding) -> String {
     let Some(section) = &finding.slow_section else { return String::new() };
     let named = section.stack.own_frames().iter().find_map(|frame| frame.function.as_ref());
     let place = named.map(|function| format!(" in {function}")).unwrap_or_default();
-    format!("; the holder is mostly {}{place}", section.doing.as_deref().unwrap_or("busy"))
+    let who = if finding.locks.is_empty() { "those at work are" } else { "the holder is" };
+    format!("; {who} mostly {}{place}", section.doing.as_deref().unwrap_or("busy"))
 }

@@ -5,12 +5,15 @@
 pub const CHILD: &str = "waiting for its child";
 pub const CLIENT: &str = "it waits, through its client";
 pub const DEBUGGER: &str = "stopped by a debugger,";
+pub const DEPENDENCY: &str = "it cannot work without";
 pub const PEER: &str = "whose peer is";
 pub const POOL: &str = "request threads wait for";
+pub const PREDECESSOR: &str = "it is to replace";
 pub const SERVICE: &str = "it waits for";
 pub const SHARER: &str = "shared with";
 
-const ALL: [&str; 7] = [CHILD, CLIENT, DEBUGGER, PEER, POOL, SERVICE, SHARER];
+const ALL: [&str; 9] =
+    [CHILD, CLIENT, DEBUGGER, DEPENDENCY, PREDECESSOR, PEER, POOL, SERVICE, SHARER];
 
 /// Where the part of `text` starts that is about another process.
 pub fn other_process_in(text: &str) -> Option<usize> {

@@ -155,7 +155,12 @@ fn is_same_trouble(one: &Finding, other: &Finding) -> bool {
     let kinds = [one.kind, other.kind];
     let share_a_culprit =
         || one.culprits.iter().any(|it| other.culprits.iter().any(|too| too.id == it.id));
+    // A daemon's queue of requests shows now at a lock, and now only at its port.
+    let is_one_queue = kinds == [Kind::Convoy; 2]
+        && one.pid == other.pid
+        && (one.lock_ids.is_empty() || other.lock_ids.is_empty());
     share_a_lock(one, other)
+        || is_one_queue
         || kinds.contains(&Kind::Stalled) && kinds.contains(&Kind::LongHold) && share_a_culprit()
 }
 

@@ -15,6 +15,7 @@ pub mod ledger;
 pub mod lock_order;
 mod long_hold;
 pub mod mpi_hang;
+mod overload;
 mod stalled;
 mod starvation;
 mod stuck_wait;
@@ -50,6 +51,7 @@ pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<Finding> {
         })
         .collect();
     findings.extend(stalled::evaluate(snapshot, thresholds, &findings));
+    findings.extend(overload::evaluate(snapshot, thresholds, &findings));
     findings.sort_by_key(Finding::rank);
     findings
 }
@@ -69,7 +71,7 @@ pub fn is_undecided(
         wait.since <= begun_by
             && snapshot.age(wait.since) + SOON >= thresholds.long_hold
             && !explained.contains(thread)
-    })
+    }) || overload::is_undecided(snapshot, thresholds, findings)
 }
 
 impl Thresholds {

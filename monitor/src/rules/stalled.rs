@@ -1,17 +1,23 @@
 //! A scheduler daemon that cannot do its work, though no lock has a waiter.
 
 use super::finding::{Finding, Kind};
-use super::introduction::{CLIENT, POOL, SERVICE};
+use super::introduction::{CLIENT, DEPENDENCY, POOL, PREDECESSOR, SERVICE};
 use super::{Thresholds, evidence, words};
+use crate::model::Time;
 use crate::model::observation::Process;
 use crate::model::snapshot::Snapshot;
-use crate::model::thread::{Duty, State, Thread};
+use crate::model::thread::{Duty, Peer, State, Thread};
 use itertools::Itertools;
+use std::collections::HashMap;
 
+#[derive(Default)]
 struct Stall<'a> {
     threads: Vec<&'a Thread>,
     summary: String,
     advice: &'static str,
+    /// When the service that it waits for was stopped, if that is the cause.
+    stopped_since: Option<Time>,
+    inferred: bool,
 }
 
 struct Daemon<'a> {
@@ -20,20 +26,32 @@ struct Daemon<'a> {
     process: &'a Process,
     /// Those that no other finding explains.
     threads: Vec<&'a Thread>,
+    /// The thread of an older process that waits for this one to take over.
+    predecessor: Option<&'a Thread>,
 }
 
 /// At most one for each daemon.
 pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds, others: &[Finding]) -> Vec<Finding> {
     let explained = evidence::threads_in(others);
-    let daemons =
-        snapshot.seen.processes.values().filter(|process| process.daemon && !process.followed);
+    let daemons = snapshot.seen.processes.values().filter(|process| process.daemon);
+    let handovers = snapshot.seen.threads.values().filter_map(|thread| match thread.duty {
+        Some(Duty::Handover { successor }) => Some((successor, thread)),
+        _ => None,
+    });
+    let predecessors: HashMap<u32, &Thread> = handovers.collect();
     let stalls = daemons.filter_map(|process| {
+        let predecessor = predecessors.get(&process.pid).copied();
+        if process.followed && predecessor.is_none() {
+            return None;
+        }
         let threads =
             snapshot.seen.threads_of(process.pid).filter(|it| !explained.contains(&it.id));
-        let daemon = Daemon { snapshot, thresholds, process, threads: threads.collect() };
+        let daemon =
+            Daemon { snapshot, thresholds, process, threads: threads.collect(), predecessor };
         let tests = [
             Daemon::suspended,
             Daemon::stopped_peer,
+            Daemon::stopped_service,
             Daemon::stuck_threads,
             Daemon::no_request_moves,
         ];
@@ -54,6 +72,7 @@ impl<'a> Daemon<'a> {
                 threads: self.threads.clone(),
                 summary: format!("it is {}", doing.words),
                 advice: "let it go on: send SIGCONT, detach the debugger, or thaw its cgroup.",
+                ..Stall::default()
             })
     }
 
@@ -63,16 +82,33 @@ impl<'a> Daemon<'a> {
             since.is_some_and(|since| self.snapshot.age(since) >= self.thresholds.long_hold)
         };
         let threads = self.threads.iter().copied().filter(has_stopped_peer).collect_vec();
-        let peer = threads.first()?.peer.as_ref()?;
+        let stall = self.behind_stopped(threads.first()?.peer.as_ref()?, SERVICE)?;
+        Some(Stall { threads, ..stall })
+    }
+
+    /// No thread need be blocked: the clients may have timed out, or may hang on it themselves.
+    fn stopped_service(&self) -> Option<Stall<'a>> {
+        let service =
+            self.snapshot.seen.daemons.get(&self.process.pid)?.stopped_service.as_ref()?;
+        let stall = self.behind_stopped(&service.peer, DEPENDENCY)?;
+        Some(Stall { inferred: service.inferred, ..stall })
+    }
+
+    fn behind_stopped(&self, peer: &Peer, relation: &str) -> Option<Stall<'a>> {
+        let age = self.snapshot.age(peer.stopped_since?);
         let waits =
-            peer.through.as_ref().map_or(SERVICE.into(), |it| format!("{CLIENT} {it}, for"));
-        let summary = format!(
-            "{waits} {} ({}), which has been stopped for {}",
-            peer.name,
-            peer.pid,
-            words::duration(self.snapshot.age(peer.stopped_since?)),
-        );
-        Some(Stall { threads, summary, advice: "continue or restart that process." })
+            peer.through.as_ref().map_or(relation.into(), |it| format!("{CLIENT} {it}, for"));
+        (age >= self.thresholds.long_hold).then(|| Stall {
+            summary: format!(
+                "{waits} {} ({}), which has been stopped for {}",
+                peer.name,
+                peer.pid,
+                words::duration(age),
+            ),
+            advice: "continue or restart that process.",
+            stopped_since: peer.stopped_since,
+            ..Stall::default()
+        })
     }
 
     fn stuck_threads(&self) -> Option<Stall<'a>> {
@@ -93,6 +129,7 @@ impl<'a> Daemon<'a> {
             threads,
             summary,
             advice: "check that file, mount or peer. A restart now may lose unsaved state.",
+            ..Stall::default()
         })
     }
 
@@ -129,7 +166,7 @@ impl<'a> Daemon<'a> {
             }
             _ => return None,
         };
-        Some(Stall { threads, summary, advice })
+        Some(Stall { threads, summary, advice, ..Stall::default() })
     }
 
     fn is_overdue(&self, thread: &Thread) -> bool {
@@ -140,24 +177,26 @@ impl<'a> Daemon<'a> {
 
     fn explain(&self, stall: Stall) -> Finding {
         let since = stall.threads.iter().filter_map(|thread| thread.asleep_since).min();
+        let since = since.or(stall.stopped_since);
         let blocked = since.map(|since| self.snapshot.age(since)).unwrap_or_default();
-        let by_peer = stall
-            .threads
-            .iter()
-            .any(|it| it.peer.as_ref().is_some_and(|it| it.stopped_since.is_some()));
-        let age =
-            if by_peer { String::new() } else { format!(", for {}", words::duration(blocked)) };
+        let mut summary = stall.summary;
+        if stall.stopped_since.is_none() {
+            summary += &format!(", for {}", words::duration(blocked));
+        }
+        if let Some(old) = self.predecessor {
+            summary +=
+                &format!("; {PREDECESSOR} pid {}, which serves no request meanwhile", old.id.pid);
+        }
+        let facts = |thread: &Thread| evidence::thread(self.snapshot, thread.id, Vec::new());
         Finding {
             // The daemon is the root, so the finding stays the same as its threads come and go.
             id: evidence::id(self.process, None, self.process.pid),
-            summary: stall.summary + &age,
+            summary,
+            inferred: stall.inferred,
             advice: stall.advice.into(),
             blocked_seconds: blocked.as_secs_f64(),
-            culprits: stall
-                .threads
-                .iter()
-                .map(|it| evidence::thread(self.snapshot, it.id, Vec::new()))
-                .collect(),
+            culprits: stall.threads.into_iter().map(facts).collect(),
+            victims: self.predecessor.into_iter().map(facts).collect(),
             ..Finding::new(Kind::Stalled, self.process)
         }
     }

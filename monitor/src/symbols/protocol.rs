@@ -53,6 +53,7 @@ pub enum Question {
     Libc,
     ProbeSites(Vec<String>),
     LockArray(String),
+    ArgumentReads(String),
     ReturnSite(u64),
     MpiImports,
     /// Drop every module but these.
@@ -77,6 +78,8 @@ pub enum Answer {
     ProbeSites(Vec<(ModuleId, Vec<FunctionSites>)>),
     Address(Option<u64>),
     Names(Vec<String>),
+    /// Offsets and sizes.
+    Reads(Vec<(u64, u64)>),
     Kept,
 }
 

@@ -102,6 +102,9 @@ struct Activity {
     functions: Vec<Pattern>,
     #[serde(default)]
     threads: Vec<Pattern>,
+    /// A thread at this work has no client's request in hand.
+    #[serde(default)]
+    housekeeping: bool,
 }
 
 /// A name, in which `*` and `?` are wildcards.
@@ -171,6 +174,14 @@ fn parse(text: &str) -> Result<Profile> {
             ensure!(set.names.contains(name), "`since` has `{name}`; add it to `names` as well");
         }
     }
+    if let Some(stalls) = &profile.stalls {
+        for service in stalls.client_libraries.keys() {
+            ensure!(
+                stalls.depends_on(service),
+                "`client_libraries` has `{service}`; add it to `depends_on`"
+            );
+        }
+    }
     for kind in profile.requests.iter().flat_map(|requests| requests.types.keys()) {
         ensure!(
             kind.parse::<u16>().is_ok_and(|number| number.to_string() == *kind),
@@ -189,15 +200,33 @@ impl Profile {
 
     /// What a thread is working on: the request that a probe saw, or else what its stack or name says.
     pub fn work(&self, request: Option<Request>, stack: Option<&Stack>, thread: &str) -> Work {
+        let is_whole = stack.is_some_and(|stack| !stack.truncated);
+        // The probe sees only a request's start, and a pool's thread goes on to other work.
+        let is_current = self.is_in_request(stack) || !is_whole && self.is_request_thread(thread);
         if let Some((request, requests)) =
-            request.filter(|it| it.kind != 0).zip(self.requests.as_ref())
+            request.filter(|it| it.kind != 0 && is_current).zip(self.requests.as_ref())
         {
             let name = requests.types.get(&request.kind.to_string()).cloned();
             let activity = name.unwrap_or_else(|| format!("request {}", request.kind));
-            return Work { activity: Some(activity), user: Some(request.user) };
+            return Work {
+                activity: Some(activity),
+                user: Some(request.user),
+                housekeeping: false,
+            };
         }
-        let activity = self.activities.iter().find_map(|activity| activity.name_for(stack, thread));
-        Work { activity, user: None }
+        // The missing part of a stack may hold a request.
+        let mut possible = self.activities.iter().filter(|it| is_whole || !it.housekeeping);
+        let work = possible.find_map(|it| {
+            let activity = Some(it.name_for(stack, thread)?);
+            Some(Work { activity, user: None, housekeeping: it.housekeeping })
+        });
+        work.unwrap_or_default()
+    }
+
+    fn is_in_request(&self, stack: Option<&Stack>) -> bool {
+        let mut functions =
+            stack.iter().flat_map(|it| &it.frames).filter_map(|it| it.function.as_ref());
+        self.requests.as_ref().is_some_and(|requests| functions.any(|it| *it == requests.function))
     }
 }
 
@@ -269,9 +298,27 @@ mod tests {
             slurm().work(request, Some(&stack(functions)), thread).activity.unwrap()
         };
         let submit = Some(Request { kind: 4003, user: 0 });
-        assert_eq!(activity(submit, &[], "srvcn"), "REQUEST_SUBMIT_BATCH_JOB");
+        assert_eq!(activity(submit, &["slurmctld_req"], "srvcn"), "REQUEST_SUBMIT_BATCH_JOB");
+        assert_eq!(activity(submit, &["wrap_work"], "worker[1]"), "pool housekeeping");
         assert_eq!(activity(None, &["_slurm_rpc_dump_jobs"], "worker[1]"), "_slurm_rpc_dump_jobs");
         assert_eq!(activity(None, &[], "bckfl"), "backfill");
+    }
+
+    #[test]
+    fn a_pool_thread_with_half_a_stack_is_at_unknown_work() {
+        let cut = Stack { truncated: true, ..stack(&["list_append"]) };
+        let request = Some(Request { kind: 4003, user: 0 });
+        assert_eq!(slurm().work(request, Some(&cut), "worker[1]"), Work::default());
+        assert_eq!(slurm().work(request, Some(&cut), "srvcn").user, Some(0));
+    }
+
+    #[test]
+    fn each_release_has_its_own_layout_and_an_unknown_one_has_none() {
+        let offset = |version| Some(slurm().requests.as_ref()?.layout(version)?.type_offset);
+        let known =
+            [0x17_02_07, 0x17_0b_00, 0x18_05_08, 0x18_0b_05, 0x19_0b_02, 0x19_0b_03, 0x1a_05_03];
+        assert_eq!(known.map(offset), [200, 208, 204, 212, 224, 226, 226].map(Some));
+        assert_eq!([0x15_08_08, 0x1a_0b_00].map(offset), [None, None]);
     }
 
     #[test]

@@ -165,6 +165,14 @@ impl Symbols {
         }
     }
 
+    /// The offset and size of each field that `function` reads through its first argument.
+    pub fn argument_reads(&mut self, space: &AddressSpace, function: &str) -> Vec<(u64, u64)> {
+        match self.ask(space, Question::ArgumentReads(function.to_owned())) {
+            Some(Answer::Reads(reads)) => reads,
+            _ => Vec::new(),
+        }
+    }
+
     /// Sentences on what could not be read, each given once.
     pub fn take_notes(&mut self) -> Vec<String> {
         self.notes.take()

@@ -56,6 +56,7 @@ fn answer(target: &mut Target, question: Question) -> Answer {
             target.keep_only(&modules.into_iter().collect());
             Answer::Kept
         }
+        Question::ArgumentReads(name) => Answer::Reads(queries::argument_reads(target, &name)),
         Question::MpiImports => Answer::Names(queries::mpi_imports(target)),
         Question::LockArray(function) => Answer::Address(queries::lock_array(target, &function)),
     }

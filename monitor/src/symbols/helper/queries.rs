@@ -72,6 +72,11 @@ pub fn lock_array(target: &mut Target, function: &str) -> Option<u64> {
     modules.iter().find_map(|loaded| Some(loaded.to_memory(loaded.module.lock_array(function)?)))
 }
 
+pub fn argument_reads(target: &mut Target, function: &str) -> Vec<(u64, u64)> {
+    let modules = target.search_order();
+    modules.iter().find_map(|loaded| loaded.module.argument_reads(function)).unwrap_or_default()
+}
+
 pub fn return_site(target: &mut Target, address: u64) -> Option<u64> {
     let loaded = target.module_at(address)?;
     loaded.module.follows_a_call(loaded.to_file(address)).then_some(address)

@@ -121,3 +121,19 @@ pub fn probe_points(function: &Function, _: impl Fn(u64) -> Option<Function>) ->
 pub fn constant_first_arguments(function: &Function) -> Vec<(Destination, u64)> {
     match *function {}
 }
+
+/// The offsets and sizes that a function loads from its first argument, or a copy of it.
+pub fn first_argument_reads(_start: u64, code: &[u8]) -> Vec<(u64, u64)> {
+    let (mut copies, mut reads) = (1u32, Vec::new());
+    for word in code.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes)) {
+        let is_copy = |shift: u32| copies >> (word >> shift & 31) & 1 == 1;
+        // `mov Xd, Xm`, and `ldr` of any size with an unsigned offset.
+        if word & 0xffe0_ffe0 == 0xaa00_03e0 && is_copy(16) {
+            copies |= 1 << (word & 31);
+        } else if word & 0x3fc0_0000 == 0x3940_0000 && is_copy(5) {
+            let size = 1 << (word >> 30);
+            reads.push((u64::from(word >> 10 & 0xfff) * size, size));
+        }
+    }
+    reads
+}

@@ -102,12 +102,23 @@ impl Module {
         })
     }
 
+    /// The offset and size of each field that `function` reads through its first argument.
+    pub fn argument_reads(&self, function: &str) -> Option<Vec<(u64, u64)>> {
+        let (start, code) = self.code_around(self.definition(function)?.address)?;
+        Some(arch::first_argument_reads(start, code))
+    }
+
     /// The function around an address, if all of it can be decoded.
     fn decode(&self, address: u64) -> Option<Function> {
+        let (start, code) = self.code_around(address)?;
+        Function::decode(start, code)
+    }
+
+    fn code_around(&self, address: u64) -> Option<(u64, &[u8])> {
         self.parsing();
         let extent = self.function_at(address)?;
         let size = Some(extent.end - extent.start).filter(|&size| size <= MAX_FUNCTION_BYTES)?;
-        Function::decode(extent.start, self.elf.bytes_from(extent.start)?.get(..size as usize)?)
+        Some((extent.start, self.elf.bytes_from(extent.start)?.get(..size as usize)?))
     }
 
     /// None if the destination is not code, so that the "call" was a misreading of other bytes.

@@ -5,7 +5,7 @@ use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Regi
 use super::function::{Function, is_jump, written};
 use crate::symbols::helper::arch::Destination;
 
-const CALLER_SAVED: [Register; 9] = {
+pub(super) const CALLER_SAVED: [Register; 9] = {
     use Register::{R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI};
     [RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11]
 };

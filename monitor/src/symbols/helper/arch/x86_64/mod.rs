@@ -2,12 +2,14 @@
 
 mod arguments;
 mod calls;
+mod fields;
 mod function;
 mod probe_points;
 mod registers;
 
 pub use self::arguments::constant_first_arguments;
 pub use self::calls::{calls_ending_at, fills_got_slot, stub_slot};
+pub use self::fields::first_argument_reads;
 pub use self::function::Function;
 pub use self::probe_points::probe_points;
 pub use self::registers::{
