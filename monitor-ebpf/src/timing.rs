@@ -5,6 +5,8 @@ pub const BUCKETS: usize = 224;
 const STEP_BITS: u32 = 3;
 const STEPS: u64 = 1 << STEP_BITS;
 
+pub const NO_LOCK: u32 = 2;
+
 shared! {
     /// How long the waits for, or the holds of, one lock have lasted.
     pub struct Timing {
@@ -21,7 +23,8 @@ shared! {
         pub deepest_queue: u32,
         /// The owner at the latest wait.
         pub last_owner: u32,
-        /// A stack has been sent, from which user space learns what this futex is.
+        /// 1 once a stack has been sent, from which user space learns what this futex is. It sets
+        /// `NO_LOCK` if that is, say, a condition variable whose value only looks like a lock's.
         pub introduced: u32,
         /// How the lock was last held.
         pub mode: u32,

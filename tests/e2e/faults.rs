@@ -126,7 +126,14 @@ fn a_clock_step_neither_pages_nor_holds_up_a_page() {
         let _preload = lab.sh.push_env("LD_PRELOAD", shim);
         let _file = lab.sh.push_env("CLOCK_STEP_FILE", lab.path("step"));
         let [held, cycle] = [&held, &cycle].map(|subject| namespace.inner_pid(subject));
-        Daemon::searching(&lab, &namespace, &format!("--config=lockmon.toml --pid={held},{cycle}"))
+        let options = format!("daemon {LONG_HOLD} --config=lockmon.toml --pid={held},{cycle}");
+        // The static binary loads no library.
+        let monitor = namespace.command("").arg(lab.dynamic_monitor_path());
+        Daemon::launch(
+            &lab,
+            Some(&namespace),
+            monitor.args(options.split(' ')).arg("--state-dir=incidents"),
+        )
     };
     held.play("");
     daemon.wait_for_findings("long_hold", 1);

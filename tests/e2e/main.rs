@@ -14,6 +14,7 @@ mod discovery;
 mod doctor;
 mod errors;
 mod faults;
+mod guest;
 mod harmless;
 mod healthy;
 mod help;

@@ -147,7 +147,12 @@ static inline void case_await_syscall(pid_t tid, long number)
         CHECK(read(file, text, sizeof text - 1) > 0);
         close(file);
         text[sizeof text - 1] = '\0';
-        if (text[0] != 'r' && atol(text) == number)
+        long found = text[0] == 'r' ? -1 : atol(text);
+#ifdef SYS_open
+        /* Old releases of glibc make these calls instead. */
+        found = found == SYS_open ? SYS_openat : found == SYS_writev ? SYS_write : found;
+#endif
+        if (found == number)
             return;
     }
 }

@@ -26,13 +26,7 @@ impl<'lab> Daemon<'lab> {
         Self::launch(lab, Some(namespace), namespace.monitor(&arguments))
     }
 
-    /// One of several in a namespace, so on a free port.
-    pub fn inside(lab: &'lab Lab, namespace: &'lab Namespace, options: &str) -> Self {
-        let arguments = format!("daemon --web.listen-address=127.0.0.1:0 {options}");
-        Self::launch(lab, Some(namespace), namespace.monitor(&arguments))
-    }
-
-    fn launch(lab: &'lab Lab, namespace: Option<&'lab Namespace>, command: Cmd) -> Self {
+    pub fn launch(lab: &'lab Lab, namespace: Option<&'lab Namespace>, command: Cmd) -> Self {
         let process = lab.start(command);
         let line = process.wait_for_line("listening on 127.0.0.1:");
         let port =
@@ -44,7 +38,7 @@ impl<'lab> Daemon<'lab> {
 
     pub fn metrics(&self) -> String {
         let address = &self.address;
-        let curl = self.namespace.map_or(cmd!(self.lab.sh, "curl"), |it| it.command("curl"));
+        let curl = self.namespace.map_or(cmd!(self.lab.sh, "curl"), |it| it.host_command("curl"));
         self.lab.run(curl.args(["-fsS", &format!("http://{address}/metrics")]))
     }
 

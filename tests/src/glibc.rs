@@ -21,14 +21,16 @@ pub fn flags() -> Vec<String> {
         }
         _ => (component.require().join("x86_64-conda-linux-gnu/sysroot"), "lib64", "usr/lib64"),
     };
-    let root = root.display();
+    // Cancelling a thread loads libgcc_s, and this machine's needs a newer glibc.
+    let libgcc = component.folder().join("lib");
+    let (root, libgcc) = (root.display(), libgcc.display());
     vec![
         format!("--sysroot={root}"),
         format!("-B{root}/{link_time}"),
         format!("-L{root}/{link_time}"),
         format!("-Wl,--dynamic-linker={root}/{runtime}/ld-linux-x86-64.so.2"),
         // Unlike RUNPATH, RPATH also applies to what the libraries load.
-        format!("-Wl,--disable-new-dtags,-rpath={root}/{runtime}"),
+        format!("-Wl,--disable-new-dtags,-rpath={root}/{runtime}:{libgcc}"),
         "-ldl".into(),
     ]
 }

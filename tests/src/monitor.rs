@@ -22,13 +22,14 @@ pub fn watch_past_long_hold() {
 }
 
 impl Lab {
-    /// `MONITOR`, or else the release build. A relative path starts at the workspace.
+    /// `MONITOR`, or else the release build.
     pub fn monitor_path(&self) -> PathBuf {
-        let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-        let path = std::env::var_os("MONITOR").unwrap_or("target/release/monitor".into());
-        let path = workspace.join(path);
-        assert!(path.is_file(), "{} is missing; run `cargo xtask build`", path.display());
-        path
+        binary("MONITOR", "target/release/monitor")
+    }
+
+    /// `DYNAMIC_MONITOR`, or else the unoptimised build.
+    pub fn dynamic_monitor_path(&self) -> PathBuf {
+        binary("DYNAMIC_MONITOR", "target/debug/monitor")
     }
 
     /// Copies the monitor to `./monitor`, where every user and every root can reach it.
@@ -93,6 +94,14 @@ impl Lab {
         self.run(cmd!(self.sh, "install {program} {copy}"));
         cmd!(self.sh, "setpriv --reuid=65534 --regid=65534 --clear-groups --pdeathsig=keep {copy}")
     }
+}
+
+/// A relative path starts at the workspace.
+fn binary(variable: &str, default: &str) -> PathBuf {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let path = workspace.join(std::env::var_os(variable).unwrap_or(default.into()));
+    assert!(path.is_file(), "{} is missing; run `cargo xtask test`", path.display());
+    path
 }
 
 pub struct Recording(Process);

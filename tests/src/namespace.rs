@@ -122,18 +122,20 @@ impl<'lab> Namespace<'lab> {
     /// Runs `line`, split at spaces, inside.
     pub fn command(&self, line: &str) -> Cmd<'lab> {
         let root = (self.root != Path::new("/")).then_some("--root");
-        self.enter().args(root).args(line.split_whitespace())
+        self.host_command("").args(root).args(line.split_whitespace())
     }
 
     /// Runs the monitor inside, but with this machine's root.
     pub fn monitor(&self, arguments: &str) -> Cmd<'lab> {
-        self.enter().arg(self.lab.monitor_path()).args(arguments.split_whitespace())
+        self.host_command("").arg(self.lab.monitor_path()).args(arguments.split_whitespace())
     }
 
-    fn enter(&self) -> Cmd<'lab> {
+    /// Runs one of this machine's programs inside.
+    pub fn host_command(&self, line: &str) -> Cmd<'lab> {
         let keeper = self.member().to_string();
         cmd!(self.lab.sh, "nsenter --target={keeper} --net --mount --uts --wd")
             .args(self.own_pids.then_some("--pid"))
+            .args(line.split_whitespace())
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Finished {
 }
 
 impl Process {
-    pub(crate) fn start(command: Cmd, logs: &Path) -> Self {
+    pub fn start(command: Cmd, logs: &Path) -> Self {
         let text = command.to_string();
         let log = |stream| File::create(logs.with_extension(stream)).unwrap();
         let mut command = Command::from(command);

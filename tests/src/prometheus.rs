@@ -39,8 +39,8 @@ impl<'lab> Prometheus<'lab> {
             "prometheus-alertmanager --config.file=alertmanager.yml --storage.path=silences \
              --web.listen-address=127.0.0.1:9093 --cluster.listen-address=",
         ];
-        let servers = servers.map(|line| lab.start(namespace.command(line)));
-        let webhook = lab.start(namespace.command("python3 -c").arg(WEBHOOK));
+        let servers = servers.map(|line| lab.start(namespace.host_command(line)));
+        let webhook = lab.start(namespace.host_command("python3 -c").arg(WEBHOOK));
         Self { webhook, servers, namespace, lab }
     }
 
@@ -71,7 +71,7 @@ impl<'lab> Prometheus<'lab> {
     #[track_caller]
     pub fn wait_for_data(&self, query: &str) {
         wait_for(query, || {
-            let curl = self.namespace.command("curl -sS 127.0.0.1:9090/api/v1/query");
+            let curl = self.namespace.host_command("curl -sS 127.0.0.1:9090/api/v1/query");
             let text = self.lab.finish(curl.args(["--data-urlencode", &format!("query={query}")]));
             let answer: Value = serde_json::from_str(&text.stdout).unwrap_or_default();
             let mut series = answer["data"]["result"].as_array().into_iter().flatten();

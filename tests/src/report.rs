@@ -69,6 +69,7 @@ pub struct Site {
     pub activity: Option<String>,
     pub uid: Option<u32>,
     pub share: f64,
+    pub samples: u64,
     stack: Value,
 }
 

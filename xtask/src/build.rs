@@ -2,15 +2,38 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::packages;
+
+pub const STATIC_TARGET: &str = "x86_64-unknown-linux-musl";
 const BPF_LINKER_VERSION: &str =
     include_str!("../../monitor/build/bpf-linker-version").trim_ascii();
 
 pub fn run(sh: &Shell) -> Result<()> {
     install_tools(sh)?;
     Ok(cmd!(sh, "cargo build --release -p monitor").run()?)
+}
+
+/// Builds the binary that ships.
+pub fn static_binary(sh: &Shell) -> Result<PathBuf> {
+    packages::install_missing(sh, &["binutils", "musl-tools"])?;
+    install_tools(sh)?;
+    let library = cmd!(sh, "rustc --print target-libdir --target {STATIC_TARGET}").read()?;
+    if !sh.path_exists(library) {
+        eprintln!("Installing Rust's {STATIC_TARGET} target, to link a static binary.");
+        cmd!(sh, "rustup target add {STATIC_TARGET}").run()?;
+    }
+    cmd!(sh, "cargo build --release --locked -p monitor --target {STATIC_TARGET}").run()?;
+    let binary = target_folder(sh).join(STATIC_TARGET).join("release/monitor");
+    let headers = cmd!(sh, "readelf --program-headers --dynamic {binary}").read()?;
+    ensure!(
+        !headers.contains("INTERP") && !headers.contains("NEEDED"),
+        "{} needs shared libraries; unset RUSTFLAGS, and try again",
+        binary.display()
+    );
+    Ok(binary)
 }
 
 pub fn install_tools(sh: &Shell) -> Result<()> {

@@ -17,9 +17,9 @@ enum Source {
 
 fn source(component: Component) -> Source {
     match component {
-        Component::Glibc2_17 => Source::CondaForge(&["sysroot_linux-64=2.17"]),
-        Component::Glibc2_28 => Source::CondaForge(&["sysroot_linux-64=2.28"]),
-        Component::Glibc2_34 => Source::CondaForge(&["sysroot_linux-64=2.34"]),
+        Component::Glibc2_17 => Source::CondaForge(&["sysroot_linux-64=2.17", "libgcc"]),
+        Component::Glibc2_28 => Source::CondaForge(&["sysroot_linux-64=2.28", "libgcc"]),
+        Component::Glibc2_34 => Source::CondaForge(&["sysroot_linux-64=2.34", "libgcc"]),
         // Only gfortran 15 and later can read its Fortran modules.
         Component::Mpich5 => Source::CondaForge(&["mpich=5.0", "gfortran_impl_linux-64=15"]),
         Component::OpenMpi5 => Source::CondaForge(&["openmpi=5.0"]),
@@ -74,7 +74,8 @@ fn install(sh: &Shell, component: Component, source: &Source) -> Result<()> {
         }
         Source::PyPi(spec) => {
             packages::install_missing(sh, &["python3-pip"])?;
-            let pip = "-m pip install --quiet --ignore-installed --no-warn-script-location --prefix";
+            let pip =
+                "-m pip install --quiet --ignore-installed --no-warn-script-location --prefix";
             // Debian's pip would otherwise add `local` to the prefix.
             let python = as_root("env").args(["DEB_PYTHON_INSTALL_LAYOUT=deb", "/usr/bin/python3"]);
             python.args(pip.split(' ')).arg(&folder).arg(spec).run()?;

@@ -3,10 +3,12 @@
 mod accounts;
 mod bench;
 mod build;
+mod components;
 mod cross;
 mod demo;
 mod fuzz;
 mod lint;
+mod matrix;
 mod package;
 mod packages;
 mod picture;
@@ -32,8 +34,19 @@ enum Task {
     Build,
     /// Start a server that deadlocks, and show the diagnosis
     Demo,
-    /// Run every test, or those whose name contains FILTER
-    Test { filter: Option<String> },
+    /// Run every test that needs only Debian 12's packages, or those whose name contains FILTER
+    Test {
+        filter: Option<String>,
+        #[command(flatten)]
+        build: test::Build,
+    },
+    /// Run the tests on other releases of glibc, MPI and Slurm, which it installs
+    Matrix(matrix::Arguments),
+    /// Boot the .deb's unit under systemd in QEMU, and stress that kernel with many monitors
+    Systemd(vm::systemd::Arguments),
+    /// Install what `test`, `matrix --ends`, `vm` and `systemd` need, apart from Rust's tools
+    #[command(hide = true)]
+    Provision,
     /// Check formatting, and run clippy on the user-space and the kernel code
     Lint,
     /// Run the end-to-end lock cases on other kernels, under QEMU
@@ -99,7 +112,14 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Build => build::run(&sh),
         Task::Demo => demo::run(&sh),
-        Task::Test { filter } => test::run(&sh, filter),
+        Task::Test { filter, build } => test::run(&sh, &build, filter),
+        Task::Matrix(arguments) => matrix::run(&sh, &arguments),
+        Task::Systemd(arguments) => vm::systemd::run(&sh, &arguments),
+        Task::Provision => {
+            test::install_packages(&sh)?;
+            vm::systemd::install_packages(&sh)?;
+            matrix::install_ends(&sh)
+        }
         Task::Package { check } => package::run(&sh, check),
         Task::TryPackages { older, newer, server } => {
             package::trial::run(&sh, &older, &newer, &server)

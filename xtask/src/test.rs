@@ -1,7 +1,9 @@
-//! Running every test.
+//! Running the tests that Debian 12's packages are enough for.
+
+use std::path::PathBuf;
 
 use anyhow::Result;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{build, packages, root};
 
@@ -22,8 +24,11 @@ const DEBIAN_PACKAGES: &[&str] = &[
     "mpich",
     "munge",
     "musl-tools",
-    "openssl",
     "openmpi-bin",
+    "openssh-client",
+    "openssh-server",
+    "openssl",
+    "pdsh",
     "prometheus",
     "prometheus-alertmanager",
     "protobuf-compiler",
@@ -41,25 +46,67 @@ const DEBIAN_PACKAGES: &[&str] = &[
 /// nothing compiles twice.
 pub const SELECTION: &[&str] = &["-pmonitor", "-pmonitor-ebpf", "-plockmon-tests", "-pxtask"];
 
-const SUDO_RUNNER: &str =
-    r#"target.'cfg(unix)'.runner = ["sudo", "--preserve-env=MONITOR,LOOKS,CYCLES,RUST_BACKTRACE"]"#;
+const SUDO_RUNNER: &str = concat!(
+    r#"target.'cfg(unix)'.runner = ["sudo", "--preserve-env="#,
+    r#"MONITOR,DYNAMIC_MONITOR,GLIBC,MPI,LOOKS,CYCLES,LOAD_SECONDS,RUST_BACKTRACE"]"#
+);
 
 /// Every target but the end-to-end tests.
 const QUICK_TESTS: &[&str] = &["--lib", "--bins", "--test", "[!e]*"];
 /// They all start at once, and the harness gives them their turns.
 const END_TO_END: &[&str] = &["--test", "e2e", "--", "--test-threads=1000", "--format=terse"];
+/// `matrix` and `systemd` run these.
+const ELSEWHERE: [&str; 2] = ["--skip=matrix::", "--skip=guest::"];
 
-pub fn run(sh: &Shell, filter: Option<String>) -> Result<()> {
-    packages::install_missing(sh, DEBIAN_PACKAGES)?;
-    build::install_tools(sh)?;
-    cmd!(sh, "cargo build {SELECTION...} --bins --tests").run()?;
+#[derive(clap::Args)]
+pub struct Build {
+    /// Test the unoptimised build, which compiles sooner, instead of the static one that ships
+    #[arg(long)]
+    unoptimised: bool,
+}
 
-    let runner: &[&str] = if root::is_root() { &[] } else { &["--config", SUDO_RUNNER] };
-    let unoptimised = build::target_folder(sh).join("debug/monitor");
-    let (monitor, filter) = (sh.var_os("MONITOR").unwrap_or(unoptimised.into()), &filter);
-    let test = |targets| {
-        let test = cmd!(sh, "cargo test {SELECTION...} {runner...} --no-fail-fast {filter...}");
-        test.args(targets).env("MONITOR", &monitor).run()
-    };
-    Ok(test(QUICK_TESTS).and(test(END_TO_END))?)
+/// The tests and the monitor, built.
+pub struct Suite<'a> {
+    sh: &'a Shell,
+    monitor: PathBuf,
+}
+
+pub fn run(sh: &Shell, build: &Build, filter: Option<String>) -> Result<()> {
+    let suite = Suite::build(sh, build)?;
+    let quick = suite.cargo_test().args(&filter).args(QUICK_TESTS).run();
+    Ok(quick.and(suite.end_to_end().args(&filter).args(ELSEWHERE).run())?)
+}
+
+pub fn install_packages(sh: &Shell) -> Result<()> {
+    packages::install_missing(sh, DEBIAN_PACKAGES)
+}
+
+impl<'a> Suite<'a> {
+    pub fn build(sh: &'a Shell, build: &Build) -> Result<Self> {
+        install_packages(sh)?;
+        build::install_tools(sh)?;
+        cmd!(sh, "cargo build {SELECTION...} --bins --tests").run()?;
+        let monitor = match sh.var_os("MONITOR") {
+            Some(given) => given.into(),
+            None if build.unoptimised => unoptimised(sh),
+            None => build::static_binary(sh)?,
+        };
+        Ok(Self { sh, monitor })
+    }
+
+    /// Further arguments go to the test harness.
+    pub fn end_to_end(&self) -> Cmd<'a> {
+        self.cargo_test().args(END_TO_END)
+    }
+
+    fn cargo_test(&self) -> Cmd<'a> {
+        let runner: &[&str] = if root::is_root() { &[] } else { &["--config", SUDO_RUNNER] };
+        cmd!(self.sh, "cargo test {SELECTION...} {runner...} --no-fail-fast")
+            .env("MONITOR", &self.monitor)
+            .env("DYNAMIC_MONITOR", unoptimised(self.sh))
+    }
+}
+
+fn unoptimised(sh: &Shell) -> PathBuf {
+    build::target_folder(sh).join("debug/monitor")
 }

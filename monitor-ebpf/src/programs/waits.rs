@@ -10,7 +10,7 @@ use monitor_ebpf::glibc::{mutex, rwlock};
 use monitor_ebpf::holds::Request;
 use monitor_ebpf::settings::Loss;
 use monitor_ebpf::tasks::{LockKey, Wait};
-use monitor_ebpf::timing::Queue;
+use monitor_ebpf::timing::{NO_LOCK, Queue};
 
 /// The current thread is about to sleep in `call`.
 #[inline(always)]
@@ -73,7 +73,8 @@ pub fn finish(waiter: Task, wait: &mut Wait, ending: Ending) {
     }
     let duration = now.saturating_sub(wait.since);
     sampling::count(timing, duration);
-    if ending == Ending::InReach {
+    // Idle waits are long, and would use up the samples.
+    if ending == Ending::InReach && timing.introduced != NO_LOCK {
         sample(waiter, &wait.lock, kind::WAIT, duration, now);
     }
 }
@@ -90,7 +91,7 @@ pub fn resume(waiter: Task, wait: &Wait) {
 /// The current thread is releasing `lock`: charge it with all the waiting since the last release.
 #[inline(always)]
 pub fn release(lock: &LockKey) {
-    let Some(timing) = WAIT_TIMES.find(lock) else { return };
+    let Some(timing) = WAIT_TIMES.find(lock).filter(|it| it.introduced != NO_LOCK) else { return };
     let queue = timing.queue;
     let now = now();
     let charge = queue.waited(now).saturating_sub(timing.charged);

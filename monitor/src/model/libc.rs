@@ -11,3 +11,10 @@ pub enum Libc {
     /// musl, Go, or a library that could not be read.
     Other,
 }
+
+impl Libc {
+    /// A static executable does not give its version, and so may be.
+    pub fn may_be_glibc_before(self, release: u32) -> bool {
+        matches!(self, Self::Glibc { minor } if minor.is_none_or(|minor| minor < release))
+    }
+}

@@ -17,7 +17,7 @@ use std::collections::HashSet;
 pub struct Calm {
     /// The latest look that took in its threads found no wait that could be part of a cycle.
     was_idle: bool,
-    /// The unexamined futex waits, by thread and count of context switches.
+    /// The unexamined sleeps, by thread and count of context switches.
     sleeps: HashSet<(u32, Option<u64>)>,
 }
 
@@ -67,17 +67,17 @@ fn is_calm(target: &mut Target, threads: &[&TaskRecord]) -> bool {
         let sight = target.memos.get(&reading.id.tid).and_then(|memo| memo.sight.as_ref());
         let is_examined = reading.switches.is_some()
             && sight.is_some_and(|sight| sight.reading.switches == reading.switches);
-        may_wait |= match (reading.syscall, reading.syscall.and_then(|call| call.futex_wait())) {
-            (_, Some(_)) if is_examined => false,
-            (_, Some(call)) => {
+        may_wait |= match reading.syscall {
+            Some(call) if file_locks::request(&call).is_some() => true,
+            Some(_) if is_examined => false,
+            Some(call) => {
                 let sleep = (reading.id.tid, reading.switches);
-                target.calm.sleeps.insert(sleep);
-                futex::may_be_lock(call.op, call.value) || !call.timed && earlier.contains(&sleep)
+                let may_hide = target.program.may_hide_lock_wait(&call);
+                target.calm.sleeps.extend(may_hide.then_some(sleep));
+                call.futex_wait().is_some_and(|it| futex::may_be_lock(it.op, it.value))
+                    || may_hide && earlier.contains(&sleep)
             }
-            (Some(call), None) => file_locks::request(&call).is_some(),
-            (None, None) => {
-                reading.registers.is_some_and(|it| target.program.is_spinning_at(it.pc))
-            }
+            None => reading.registers.is_some_and(|it| target.program.is_spinning_at(it.pc)),
         };
     }
     target.calm.was_idle && is_same && !may_wait

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use monitor_ebpf::events::{Order, Sample, kind};
 use monitor_ebpf::holds::{Hold, mode};
 use monitor_ebpf::tasks::LockKey;
-use monitor_ebpf::timing::Timing;
+use monitor_ebpf::timing::{NO_LOCK, Timing};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -156,6 +156,10 @@ impl Harvester {
                 }
                 continue;
             };
+            if lock.is_none() && timing.introduced != NO_LOCK {
+                // If this fails, or loses a waiter's count, only an idle wait is concerned.
+                let _ = table.insert(key, &Timing { introduced: NO_LOCK, ..*timing });
+            }
             let added = self.added(
                 table,
                 key,
@@ -228,7 +232,8 @@ impl Harvester {
         if let Some((before, changed)) = before
             && before.buckets == timing.buckets
         {
-            if timing.queue.depth() == 0 && (make_room || now - *changed > IDLE_LIFE) {
+            let is_unused = timing.queue.depth() == 0 || timing.introduced == NO_LOCK;
+            if is_unused && (make_room || now - *changed > IDLE_LIFE) {
                 table.remove(key);
                 self.counted.remove(key);
                 self.futexes.remove(key);

@@ -12,9 +12,12 @@ use crate::model::lock::{Label, LockKind};
 use crate::model::observation::Process;
 use crate::model::stack::{Capture, Stack, Unwound};
 use crate::model::thread::Work;
+use crate::primitives::rwlock::REWRITTEN_IN;
 use crate::process::address_space::AddressSpace;
 use crate::process::handover::Lineage;
+use crate::process::legacy_calls::SYS_pause;
 use crate::process::memory::Memory;
+use crate::process::threads::Syscall;
 use crate::process::{clock, guarded, table, threads};
 use crate::symbols::Symbol;
 use crate::workloads::Profile;
@@ -250,6 +253,17 @@ impl Target {
 impl Program {
     pub fn is_spinning_at(&self, pc: u64) -> bool {
         self.spin_function.is_some_and(|spin| pc.wrapping_sub(spin.address) < spin.size)
+    }
+
+    /// Whether a long sleep in this call needs a stack, though its arguments are not a lock's.
+    pub fn may_hide_lock_wait(&self, syscall: &Syscall) -> bool {
+        /// Until then, a mutex that the kernel has refused waits in `pause`.
+        const PAUSES_UNTIL: u32 = 31;
+        match syscall.futex_wait() {
+            // The old rwlock waits on a sequence number.
+            Some(call) => !call.timed || self.libc.may_be_glibc_before(REWRITTEN_IN),
+            None => syscall.number == SYS_pause && self.libc.may_be_glibc_before(PAUSES_UNTIL),
+        }
     }
 
     fn unknown() -> Self {

@@ -5,7 +5,9 @@ use super::sights::Sight;
 use super::{Detail, file_locks};
 use crate::model::lock::{Access, Lock, LockId, LockKind};
 use crate::model::thread::{IdleWait, LockWait, State, ThreadId, Wait};
+use crate::primitives::callers::Caller;
 use crate::primitives::{self, FutexCall, Meaning, Owner, callers, mutex, suspects};
+use crate::process::legacy_calls::SYS_pause;
 use crate::process::memory::Memory;
 use crate::process::threads::FIRST_ARGUMENT;
 use anyhow::Result;
@@ -45,14 +47,13 @@ impl Look<'_> {
                 None => target.program.spin_function.is_some() && memo.runnable_since.is_some(),
             };
         }
-        reading.syscall.is_some_and(|syscall| match syscall.futex_wait() {
-            Some(call) => {
-                futex::may_be_lock(call.op, call.value)
-                    || memo.slept_through && !call.timed
-                    || self.detail == Detail::AllThreads
+        let Some(syscall) = reading.syscall else { return false };
+        let is_asked = self.detail == Detail::AllThreads;
+        (memo.slept_through || is_asked) && target.program.may_hide_lock_wait(&syscall)
+            || match syscall.futex_wait() {
+                Some(call) => futex::may_be_lock(call.op, call.value) || is_asked,
+                None => file_locks::request(&syscall).is_some(),
             }
-            None => file_locks::request(&syscall).is_some(),
-        })
     }
 
     /// Sets these threads' waits, and adds the locks that they want, with their holders.
@@ -74,6 +75,20 @@ impl Look<'_> {
                 } else if let Some(syscall) =
                     reading.syscall.filter(|_| reading.switches == sight.reading.switches)
                 {
+                    if syscall.number == SYS_pause
+                        && callers::glibc(&sight.stack) == Some(Caller::Mutex)
+                    {
+                        let address = sight.capture.registers.sp;
+                        let dummy = FutexCall { address, op: futex::WAIT, value: 0, timed: false };
+                        let wait = self.decode_futex(
+                            id,
+                            &dummy,
+                            Meaning::RefusedMutex,
+                            &sight,
+                            &mut wanted,
+                        );
+                        self.set_wait(id, wait);
+                    }
                     on_futexes.extend(syscall.futex_wait().map(|call| (id, call, sight)));
                     on_files.extend(file_locks::request(&syscall).map(|request| (id, request)));
                 }

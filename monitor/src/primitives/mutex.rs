@@ -10,6 +10,10 @@ const KNOWN_FLAGS: u32 =
 /// A priority-protecting mutex keeps its ceiling in the word's bits from here up.
 const CEILING_SHIFT: u32 = 19;
 
+/// The holder, and the threads in condition waits. From glibc 2.37 a stdio lock differs from a mutex
+/// only in having the upper half of a pointer here, which is at least 0x2a00 on x86_64.
+const MAX_USERS: u32 = 0x2a00;
+
 /// The owner, if the call and the memory both fit a mutex.
 pub fn owner(call: &FutexCall, memory: &FutexMemory) -> Option<Owner> {
     let words = &memory.from;
@@ -23,7 +27,7 @@ pub fn owner(call: &FutexCall, memory: &FutexMemory) -> Option<Owner> {
     let protects = kind & PROTECTS_PRIORITY != 0;
     let state = if protects { words[LOCK] % (1 << CEILING_SHIFT) } else { words[LOCK] };
     let counts = protects || kind & TYPE_MASK == RECURSIVE;
-    if state > 2 || words[COUNT] != 0 && !counts {
+    if state > 2 || words[COUNT] != 0 && !counts || words[USERS] >= MAX_USERS {
         return None;
     }
     let held = state != 0 && words[USERS] != 0;

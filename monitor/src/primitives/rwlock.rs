@@ -6,7 +6,7 @@ use monitor_ebpf::events::FutexMemory;
 use monitor_ebpf::futex;
 use monitor_ebpf::glibc::{old_rwlock, rwlock::*};
 
-const REWRITTEN_IN: u32 = 25;
+pub const REWRITTEN_IN: u32 = 25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wait {

@@ -40,6 +40,13 @@ fn rwlock(word: u64, access: Access, held: Held, next_writer: bool) -> Meaning {
 }
 
 #[test]
+fn a_stdio_lock_whose_owner_pointer_ends_like_a_thread_id_is_no_mutex() {
+    let lock = [2, 0, 0x1f_f6c0, 0x7f3a, 0];
+    let newer = Libc::Glibc { minor: Some(41) };
+    assert_eq!(meaning(newer, "", (0x80, 2), &lock, 0), Meaning::Stdio { owner: 0x7f3a_001f_f6c0 });
+}
+
+#[test]
 fn every_kind_of_mutex_gives_its_owner_with_or_without_a_name() {
     let (robust, ceiling) = (TID | futex::WAITERS, 10 << 19 | 2);
     let kinds = [

@@ -116,6 +116,9 @@ fn requests_have_their_type_and_user_and_housekeeping_is_set_apart() {
             "a stale request: {text}"
         );
     }
+    // From glibc 2.41, the idle workers' condition waits look like lock waits to the probes.
+    let samples: u64 = contention.waiters.iter().map(|site| site.samples).sum();
+    assert!(samples >= 300, "idle waits have crowded out the samples: {text}");
     let unnamed = contention.blame.iter().filter(|site| site.activity.is_none());
     assert!(unnamed.map(|site| site.share).sum::<f64>() < 0.2, "{text}");
     let row = text.lines().find(|line| line.contains("connection manager lock")).unwrap();
@@ -148,12 +151,15 @@ fn reconfigures_under_load_are_followed_and_raise_nothing() {
     const RECONFIGURES: u32 = 5;
     let lab = Lab::exclusive();
     let slurm = start(&lab, Release::V24_11);
-    let daemon = |name: &str, options: &str| {
-        let options = format!("--state-dir={name} --socket={name}.socket --long-hold=5s {options}");
-        Daemon::inside(&lab, &slurm.namespace, &options)
-    };
-    let named = format!("--pid={}", slurm.controller_pid());
-    let daemons = [daemon("searching", ""), daemon("named", &named)];
+    let named = format!("--pid={} --web.listen-address=127.0.0.1:0", slurm.controller_pid());
+    let daemons = ["--state-dir=incidents", &named].map(|options| {
+        Daemon::launch(
+            &lab,
+            Some(&slurm.namespace),
+            slurm.namespace.monitor(&format!("daemon {options}")),
+        )
+    });
+    let prometheus = Prometheus::start(&lab, &slurm.namespace);
     let recordings = ["", "--no-bpf"].map(|options| record(&lab, &slurm, options));
     let _load = slurm.steady_load();
     let seconds = std::env::var("LOAD_SECONDS").map_or(12, |it| it.parse().unwrap());
@@ -178,6 +184,9 @@ fn reconfigures_under_load_are_followed_and_raise_nothing() {
             assert_eq!(Daemon::total(&metrics, series), Some(0.0), "{series}: {}", daemon.process);
         }
     }
+
+    prometheus.wait_for_data("lockmon_target_restarts_total{target='slurmctld'} == 0");
+    assert_eq!(prometheus.alerts(), Vec::<serde_json::Value>::new());
 
     // Each of them has the last process in sight.
     lab.run(slurm.command("sh -c").arg(format!("kill -STOP {}", slurm.controller_pid())));

@@ -24,7 +24,7 @@ struct Part {
 const PARTS: [Part; 2] = [
     Part {
         package: "monitor",
-        target: super::TARGET,
+        target: crate::build::STATIC_TARGET,
         features: &[],
         allowed: &[FOR_THE_KERNEL, FOR_USER_SPACE],
     },

@@ -7,23 +7,22 @@ pub mod trial;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{build, packages, root};
 use formats::Format;
 
-const TARGET: &str = "x86_64-unknown-linux-musl";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// What `--check` upgrades from.
 const OLDER_VERSION: &str = "0.0.1";
-const DEBIAN_PACKAGES: &[&str] = &["binutils", "musl-tools", "rpm", "xz-utils"];
+const DEBIAN_PACKAGES: &[&str] = &["rpm", "xz-utils"];
 
 pub fn run(sh: &Shell, check: bool) -> Result<()> {
     packages::install_missing(sh, DEBIAN_PACKAGES)?;
     // Before the long build, since a licence can forbid the result.
     let notices = licences::notices(sh)?;
-    let binary = build_static(sh)?;
+    let binary = build::static_binary(sh)?;
 
     let scratch = sh.create_temp_dir()?;
     let tree = scratch.path().join("tree");
@@ -48,22 +47,12 @@ pub fn run(sh: &Shell, check: bool) -> Result<()> {
     Ok(())
 }
 
-fn build_static(sh: &Shell) -> Result<PathBuf> {
-    build::install_tools(sh)?;
-    let library = cmd!(sh, "rustc --print target-libdir --target {TARGET}").read()?;
-    if !sh.path_exists(library) {
-        eprintln!("Installing Rust's {TARGET} target, to link a static binary.");
-        cmd!(sh, "rustup target add {TARGET}").run()?;
-    }
-    cmd!(sh, "cargo build --release --locked -p monitor --target {TARGET}").run()?;
-    let binary = build::artifact(sh, "").with_file_name(TARGET).join("release/monitor");
-    let headers = cmd!(sh, "readelf --program-headers --dynamic {binary}").read()?;
-    ensure!(
-        !headers.contains("INTERP") && !headers.contains("NEEDED"),
-        "{} needs shared libraries; unset RUSTFLAGS, and try again",
-        binary.display()
-    );
-    Ok(binary)
+/// Writes only the .deb, and returns its path.
+pub fn deb(sh: &Shell, folder: &Path) -> Result<PathBuf> {
+    let (notices, tree) = (licences::notices(sh)?, folder.join("tree"));
+    tree::assemble(sh, &build::static_binary(sh)?, &notices, &tree)?;
+    Format::Deb.write(sh, &tree, VERSION, folder)?;
+    Ok(folder.join(Format::Deb.file_name(VERSION)))
 }
 
 fn write_packages(sh: &Shell, tree: &Path, version: &str, folder: &Path) -> Result<()> {

@@ -57,7 +57,6 @@ impl Site<'_> {
                 && !report.contains("Note:"),
             "the diagnosis reads:\n{report}"
         );
-        // The tests run a dynamic build, so only this shows `doctor` on the static one.
         let checkup = self.monitor().arg("doctor").ignore_status().output()?;
         ensure!(checkup.status.success(), "{}", String::from_utf8_lossy(&checkup.stdout));
         self.remove()

@@ -50,7 +50,7 @@ pub fn assemble(
         cmd!(sh, "{compiler} -O2 -g -pthread {source} -o {binary}").quiet().run()?;
     }
     if processor == Processor::X86_64 {
-        let linked = cmd!(sh, "ldd {monitor} {e2e} {HOST_TOOLS...}").read()?;
+        let linked = cmd!(sh, "ldd {monitor} {e2e} {HOST_TOOLS...}").ignore_status().read()?;
         let mut files: Vec<_> = linked.split_whitespace().filter(|it| is_library(it)).collect();
         files.sort_unstable();
         files.dedup();
@@ -76,7 +76,7 @@ fn is_library(word: &str) -> bool {
 }
 
 /// The monitor and the end-to-end tests. After `cargo xtask test`, the host's are built already.
-fn binaries(sh: &Shell, processor: Processor) -> Result<[PathBuf; 2]> {
+pub fn binaries(sh: &Shell, processor: Processor) -> Result<[PathBuf; 2]> {
     build::install_tools(sh)?;
     let cargo = match processor {
         Processor::X86_64 => cmd!(sh, "cargo build"),
@@ -92,5 +92,10 @@ fn binaries(sh: &Shell, processor: Processor) -> Result<[PathBuf; 2]> {
         path.with_context(|| format!("cargo built no {name}"))
     };
     let given = sh.var_os("MONITOR").map(|path| sh.current_dir().join(path));
-    Ok([given.map_or_else(|| executable("monitor"), Ok)?, executable("e2e")?])
+    let monitor = match (given, processor) {
+        (Some(given), _) => given,
+        (None, Processor::X86_64) => build::static_binary(sh)?,
+        (None, Processor::Aarch64) => executable("monitor")?,
+    };
+    Ok([monitor, executable("e2e")?])
 }

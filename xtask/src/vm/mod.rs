@@ -3,6 +3,7 @@
 pub mod debian;
 mod guest;
 mod qemu;
+pub mod systemd;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -95,7 +96,9 @@ pub fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
         let tests = arguments.tests(processor);
         let image = guest::assemble(sh, processor, &archive, &folder, &tests)?;
         eprintln!("Booting {name} for {} tests.", tests.len());
-        qemu::run(sh, processor, &kernel, &image, tests.len()).context(format!("on {name}"))?;
+        let outcome = qemu::run(sh, processor, &kernel, qemu::Root::Initramfs(&image), tests.len());
+        sh.remove_path(image)?;
+        outcome.context(format!("on {name}"))?;
         eprintln!("{name} passed, in {} s.", began.elapsed().as_secs());
     }
     Ok(())

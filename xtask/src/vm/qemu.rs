@@ -16,11 +16,19 @@ const CLOCK: &str = "shift=0,sleep=off";
 const BOOT_SECONDS: usize = 900;
 const SECONDS_A_TEST: usize = 60;
 
+#[derive(Clone, Copy)]
+pub enum Root<'a> {
+    /// With one CPU, and the steady clock.
+    Initramfs(&'a Path),
+    /// An ext4 image, with two CPUs that run in parallel, in real time. `unit` is what systemd starts.
+    Disk { image: &'a Path, unit: &'a str, extra_seconds: usize },
+}
+
 pub fn run(
     sh: &Shell,
     processor: Processor,
     kernel: &Path,
-    image: &Path,
+    root: Root,
     tests: usize,
 ) -> Result<()> {
     let (machine, console): (&[&str], _) = match processor {
@@ -29,16 +37,31 @@ pub fn run(
             (&["qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a72"], "ttyAMA0")
         }
     };
-    let limit = (BOOT_SECONDS + tests * SECONDS_A_TEST).to_string();
-    let options = format!(
+    let mut limit = BOOT_SECONDS + tests * SECONDS_A_TEST;
+    let mut options = format!(
         "console={console} loglevel=3 panic=-1 mitigations=off no_timer_check cryptomgr.notests"
     );
-    let qemu = cmd!(sh, "timeout --foreground {limit} {machine...} -accel tcg -icount {CLOCK}")
-        .args(
-            "-smp 1 -m 1G -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '),
-        )
-        .args(["-kernel".as_ref(), kernel, "-initrd".as_ref(), image])
-        .args(["-append", &options]);
+    let (hardware, source) = match root {
+        Root::Initramfs(image) => {
+            (format!("-icount {CLOCK} -smp 1 -m 1G -initrd"), image.display().to_string())
+        }
+        Root::Disk { image, unit, extra_seconds } => {
+            limit += extra_seconds;
+            // The cloud kernels have NVMe built in, so no initramfs is needed.
+            options += &format!(
+                " root=/dev/nvme0n1 rootwait rw systemd.unit={unit} systemd.show_status=0"
+            );
+            let file = image.display().to_string().replace(',', ",,");
+            let drive = format!("file={file},format=raw,if=none,id=root,cache=unsafe");
+            ("-smp 2 -m 3G -device nvme,serial=root,drive=root -drive".into(), drive)
+        }
+    };
+    let limit = limit.to_string();
+    let qemu = cmd!(sh, "timeout --foreground {limit} {machine...} -accel tcg")
+        .args("-nodefaults -nic none -display none -serial stdio -no-reboot".split(' '))
+        .args(hardware.split(' '))
+        .args([&source, "-append", &options, "-kernel"])
+        .arg(kernel);
     let mut qemu = Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
 
     // A test's name that matches nothing is no error to the harness, so the count is checked too.
@@ -49,7 +72,6 @@ pub fn run(
         passed |= line.contains(&verdict);
     }
     let status = qemu.wait()?;
-    sh.remove_path(image)?;
     ensure!(status.success(), "QEMU failed, or took over {limit} s ({status})");
     ensure!(passed, "not all of the {tests} tests passed");
     Ok(())

@@ -5,12 +5,17 @@ use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
 use super::function::{Function, is_jump, jump_target, stack_growth, written};
 use crate::symbols::helper::arch::ProbePoints;
 
-const MAX_COLD_PARTS: usize = 4;
+const MAX_COLD_PARTS: usize = 8;
 
 /// `decode` gives the function around an address.
 pub fn probe_points(function: &Function, decode: impl Fn(u64) -> Option<Function>) -> ProbePoints {
     // A jump that leaves with the frame still on the stack is no tail call: it goes to a case of a
     // switch, or to a part that the compiler moved away as unlikely.
+    // Nor is one to a part that jumps back into the middle, as old glibc's `_L_lock` stubs do.
+    let comes_back = |part: &Function| {
+        let mut targets = part.instructions.iter().filter_map(jump_target);
+        targets.any(|target| function.contains(target) && target != function.start())
+    };
     let mut cold_parts: Vec<Function> = Vec::new();
     let mut escapes = false;
     for (jump, depth) in function.instructions.iter().zip(function.stack_depths()) {
@@ -20,9 +25,9 @@ pub fn probe_points(function: &Function, decode: impl Fn(u64) -> Option<Function
                 escapes |= function.index_of(target).is_none();
             }
             Some(target) if cold_parts.iter().any(|part| part.contains(target)) => {}
-            Some(target) if in_frame && cold_parts.len() < MAX_COLD_PARTS => match decode(target) {
-                Some(part) => cold_parts.push(part),
-                None => escapes = true,
+            Some(target) if cold_parts.len() < MAX_COLD_PARTS => match decode(target) {
+                Some(part) if in_frame || comes_back(&part) => cold_parts.push(part),
+                _ => escapes = true,
             },
             Some(_) => escapes = true,
             None => escapes |= is_jump(jump) && !in_frame,
@@ -140,6 +145,14 @@ mod tests {
     fn the_entry_precedes_a_realignment_of_the_stack() {
         // and $-32, %rsp; push %rbx; ret
         check(b"\x48\x83\xe4\xe0\x53\xc3", None, &[5]);
+    }
+
+    #[test]
+    fn a_stub_that_jumps_back_is_no_way_out() {
+        // jne 0x10; ret, and at 0x10: jmp 2
+        let function = Function::decode(0, b"\x75\x0e\xc3").unwrap();
+        let points = probe_points(&function, |_| Function::decode(0x10, b"\xeb\xf0"));
+        assert_eq!((points.escapes, points.returns), (false, vec![2]));
     }
 
     #[test]

@@ -1,0 +1,108 @@
+//! Running the end-to-end tests on the releases that sites run.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use lockmon_tests::{Component, GLIBCS, Mpi};
+use xshell::Shell;
+
+use crate::components;
+use crate::test::{Build, Suite};
+
+/// The hang cases and their healthy twins, seen late and live.
+const LOCK_TESTS: &str = "abandoned:: across_processes:: activity:: blame:: crash::a_ crash::without \
+    deep:: healthy::at_rest healthy::contended healthy::threads lock_order:: primitives:: queues::";
+/// These need a runtime that was built for this machine's glibc, or for none.
+const OTHER_RUNTIMES: &str = "--skip=cpp_ --skip=rust_ --skip=musl_";
+/// Functions such as `pthread_mutex_clocklock` came with 2.30.
+const BEFORE_CLOCK_LOCKS: [&str; 2] = ["2.17", "2.28"];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only the rows whose name contains this, such as glibc-2.28, intel or slurm
+    row: Option<String>,
+    /// Leave out the releases between the oldest and the newest
+    #[arg(long)]
+    ends: bool,
+    #[command(flatten)]
+    build: Build,
+}
+
+/// One release of one component. Debian 12's own are covered by `cargo xtask test`.
+struct Row {
+    component: Component,
+    /// What it needs besides.
+    also: Option<Component>,
+    variable: Option<(&'static str, String)>,
+    tests: String,
+    is_end: bool,
+}
+
+pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
+    let is_wanted = |row: &Row| {
+        (row.is_end || !arguments.ends)
+            && arguments.row.as_ref().is_none_or(|it| row.name().contains(it))
+    };
+    let chosen: Vec<_> = rows().filter(is_wanted).collect();
+    let names = Vec::from_iter(rows().map(|row| row.name())).join(", ");
+    ensure!(!chosen.is_empty(), "no row is called that; there are {names}");
+    install(sh, &chosen)?;
+    let (suite, mut failed) = (Suite::build(sh, &arguments.build)?, Vec::new());
+    for row in chosen {
+        let began = Instant::now();
+        let tests =
+            suite.end_to_end().args(row.tests.split_whitespace()).envs(row.variable.clone());
+        let passed = tests.quiet().run().is_ok();
+        let verdict = if passed { "passed" } else { "FAILED" };
+        eprintln!("{} {verdict}, in {} s.", row.name(), began.elapsed().as_secs());
+        failed.extend((!passed).then(|| row.name()));
+    }
+    ensure!(failed.is_empty(), "tests failed on {}", failed.join(", "));
+    Ok(())
+}
+
+pub fn install_ends(sh: &Shell) -> Result<()> {
+    install(sh, &Vec::from_iter(rows().filter(|row| row.is_end)))
+}
+
+fn install(sh: &Shell, rows: &[Row]) -> Result<()> {
+    let needed = rows.iter().flat_map(|row| [row.component].into_iter().chain(row.also));
+    components::install_missing(sh, &Vec::from_iter(needed))
+}
+
+fn rows() -> impl Iterator<Item = Row> {
+    let glibcs = GLIBCS.into_iter().enumerate().map(|(index, (version, component))| {
+        let too_new = if BEFORE_CLOCK_LOCKS.contains(&version) { "--skip=clock" } else { "" };
+        Row {
+            component,
+            also: None,
+            variable: Some(("GLIBC", version.into())),
+            tests: format!("{LOCK_TESTS} {OTHER_RUNTIMES} {too_new}"),
+            is_end: index == 0 || index == GLIBCS.len() - 1,
+        }
+    });
+    let mpis = Mpi::ALL.into_iter().filter_map(|mpi| {
+        let (variable, tests) = (Some(("MPI", format!("{mpi:?}"))), "mpi::library::".into());
+        Some(Row { component: mpi.component()?, also: None, variable, tests, is_end: true })
+    });
+    let slurm = Row {
+        component: Component::Debian13,
+        also: Some(Component::Mpich5),
+        variable: None,
+        tests: "matrix::slurm_24::".into(),
+        is_end: true,
+    };
+    glibcs.chain(mpis).chain([slurm])
+}
+
+impl Row {
+    fn name(&self) -> String {
+        match &self.variable {
+            Some(("GLIBC", version)) => format!("glibc-{version}"),
+            Some(_) => {
+                self.component.folder().file_name().unwrap_or_default().display().to_string()
+            }
+            None => "slurm-24.11".into(),
+        }
+    }
+}
