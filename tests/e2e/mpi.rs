@@ -41,7 +41,7 @@ mod library {
     #[test]
     fn each_thread_of_a_rank_has_its_call() {
         under_each(|lab, mpi| {
-            let words = ["MPI_Recv < await_order", "MPI_Send < post_report"];
+            let words = ["MPI_Recv < await_order", "MPI_Ssend < post_report"];
             assert_hang(lab, &mpi.start(lab, 2, "threads").inspect(), &[], &words);
         });
     }
@@ -116,7 +116,11 @@ mod library {
                 ("last open", "input.fifo"),
                 ("last stop", "stopped by a signal"),
             ] {
-                assert_hang(lab, &mpi.start(lab, 2, how).inspect(), &[1], &[cause]);
+                let job = mpi.start(lab, 2, how);
+                let report = job.inspect();
+                // Intel's launcher cannot end a stopped rank.
+                job.signal_ranks(Signal::CONT);
+                assert_hang(lab, &report, &[1], &[cause]);
             }
         });
     }

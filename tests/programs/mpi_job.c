@@ -31,7 +31,7 @@ FRAME void await_order(void)
 
 FRAME void *post_report(void *unused)
 {
-    MPI_Send(block, sizeof block, MPI_CHAR, rank ^ 1, 2, MPI_COMM_WORLD);
+    MPI_Ssend(block, sizeof block, MPI_CHAR, rank ^ 1, 2, MPI_COMM_WORLD);
     return unused;
 }
 

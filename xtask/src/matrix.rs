@@ -14,8 +14,13 @@ const LOCK_TESTS: &str = "abandoned:: across_processes:: activity:: blame:: cras
     deep:: healthy::at_rest healthy::contended healthy::threads lock_order:: primitives:: queues::";
 /// These need a runtime that was built for this machine's glibc, or for none.
 const OTHER_RUNTIMES: &str = "--skip=cpp_ --skip=rust_ --skip=musl_";
-/// Functions such as `pthread_mutex_clocklock` came with 2.30.
-const BEFORE_CLOCK_LOCKS: [&str; 2] = ["2.17", "2.28"];
+/// Cases that need a later release: the first release that has them, and their names.
+const NEWER_CASES: [(&str, &str); 2] = [
+    // `pthread_mutex_clocklock` and its kin.
+    ("2.30", "--skip=clock"),
+    // Earlier, `syslog` copies to stderr before it takes its lock.
+    ("2.33", "--skip=syslog"),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -72,7 +77,8 @@ fn install(sh: &Shell, rows: &[Row]) -> Result<()> {
 
 fn rows() -> impl Iterator<Item = Row> {
     let glibcs = GLIBCS.into_iter().enumerate().map(|(index, (version, component))| {
-        let too_new = if BEFORE_CLOCK_LOCKS.contains(&version) { "--skip=clock" } else { "" };
+        let too_new = NEWER_CASES.iter().filter(|(first, _)| version < *first).map(|it| it.1);
+        let too_new = Vec::from_iter(too_new).join(" ");
         Row {
             component,
             also: None,

@@ -10,7 +10,9 @@ use xshell::{Shell, cmd};
 use super::Processor;
 
 /// The guest's clock counts its instructions, one a nanosecond, and skips its sleeps. So the tests'
-/// deadlines mean the same however slow or busy the host is.
+/// deadlines mean the same however slow or busy the host is. Its CPUs then take turns in one thread.
+/// In parallel threads, QEMU 7.2 goes on trapping on an `int3` that the kernel has already removed
+/// while patching a tracepoint, which panics the guest.
 const CLOCK: &str = "shift=0,sleep=off";
 /// These only end a guest that hangs.
 const BOOT_SECONDS: usize = 900;
@@ -18,9 +20,9 @@ const SECONDS_A_TEST: usize = 60;
 
 #[derive(Clone, Copy)]
 pub enum Root<'a> {
-    /// With one CPU, and the steady clock.
+    /// With one CPU.
     Initramfs(&'a Path),
-    /// An ext4 image, with two CPUs that run in parallel, in real time. `unit` is what systemd starts.
+    /// An ext4 image, with two CPUs. `unit` is what systemd starts.
     Disk { image: &'a Path, unit: &'a str, extra_seconds: usize },
 }
 
@@ -42,22 +44,21 @@ pub fn run(
         "console={console} loglevel=3 panic=-1 mitigations=off no_timer_check cryptomgr.notests"
     );
     let (hardware, source) = match root {
-        Root::Initramfs(image) => {
-            (format!("-icount {CLOCK} -smp 1 -m 1G -initrd"), image.display().to_string())
-        }
+        Root::Initramfs(image) => ("-smp 1 -m 1G -initrd", image.display().to_string()),
         Root::Disk { image, unit, extra_seconds } => {
             limit += extra_seconds;
             // The cloud kernels have NVMe built in, so no initramfs is needed.
             options += &format!(
-                " root=/dev/nvme0n1 rootwait rw systemd.unit={unit} systemd.show_status=0"
+                " root=/dev/nvme0n1 rootwait rw init=/usr/lib/systemd/systemd systemd.unit={unit} \
+                 systemd.firstboot=0 systemd.show_status=0"
             );
             let file = image.display().to_string().replace(',', ",,");
             let drive = format!("file={file},format=raw,if=none,id=root,cache=unsafe");
-            ("-smp 2 -m 3G -device nvme,serial=root,drive=root -drive".into(), drive)
+            ("-smp 2 -m 3G -device nvme,serial=root,drive=root -drive", drive)
         }
     };
     let limit = limit.to_string();
-    let qemu = cmd!(sh, "timeout --foreground {limit} {machine...} -accel tcg")
+    let qemu = cmd!(sh, "timeout --foreground {limit} {machine...} -accel tcg -icount {CLOCK}")
         .args("-nodefaults -nic none -display none -serial stdio -no-reboot".split(' '))
         .args(hardware.split(' '))
         .args([&source, "-append", &options, "-kernel"])
