@@ -108,6 +108,17 @@ fn a_full_disk_delays_the_incident_and_nothing_else() {
 }
 
 #[test]
+fn a_deleted_folder_is_made_again() {
+    let lab = Lab::shared();
+    let subject = Subject::start(&lab, &Program::new("cycle.c"));
+    let daemon = Daemon::start(&lab, subject.pid(), SAVING);
+    std::fs::remove_dir_all(lab.path("incidents")).unwrap();
+    subject.play("");
+    daemon.wait_for_series("lockmon_incidents_saved_total", |count| count == 1.0);
+    assert_eq!(Daemon::incidents(&lab).len(), 1);
+}
+
+#[test]
 fn the_cap_deletes_users_incidents_first() {
     let lab = Lab::shared();
     let namespace = Namespace::with_own_pids(&lab);

@@ -106,6 +106,7 @@ impl Recorder {
 fn work(state: &Mutex<State>, folder: &Path, mut store: Option<Store>) {
     let mut failing = false;
     loop {
+        store.take_if(|store| !store.is_in_place());
         let (task, limit) = {
             let mut state = lock(state);
             state.counts.bytes = store.as_ref().map_or(0, Store::bytes);

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 const UNFINISHED: &str = ".unfinished-";
@@ -95,6 +95,12 @@ impl Store {
         let entries = BTreeMap::from_iter(entries);
         let next_serial = entries.values().map(|it| it.serial + 1).max().unwrap_or(0);
         Ok(Self { folder: folder.into(), handle, entries, next_serial })
+    }
+
+    /// False once its folder has been deleted, moved or replaced.
+    pub fn is_in_place(&self) -> bool {
+        let identity = |it: io::Result<fs::Metadata>| it.ok().map(|it| (it.dev(), it.ino()));
+        identity(fs::metadata(&self.folder)) == identity(self.handle.metadata())
     }
 
     pub fn newest(&self, fits: impl Fn(&Entry) -> bool) -> Option<&Entry> {
