@@ -5,9 +5,11 @@ use crate::daemon::config::Alertmanager;
 use crate::daemon::role::Audience;
 use crate::model::Time;
 use crate::rules::finding::Kind;
+use heck::ToUpperCamelCase;
 use humantime::format_rfc3339_millis;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::iter::repeat;
 use std::time::{Duration, SystemTime};
 
 /// Alertmanager keeps alerts in memory, so it is told again this often.
@@ -24,8 +26,16 @@ pub struct Schedule {
     last_sent: (Time, SystemTime),
 }
 
+/// What one of the shipped rules says.
+struct Rule {
+    name: String,
+    severity: &'static str,
+    delay: Duration,
+}
+
 struct Alert {
     notice: Notice,
+    delay: Duration,
     since: Time,
     last_seen: Time,
     fired: bool,
@@ -47,12 +57,13 @@ impl Schedule {
         time_of_day: SystemTime,
     ) -> Option<Value> {
         let age = |time: Time| now.saturating_sub(time);
-        for notice in open {
-            let notice = notice.clone();
-            let labels = labels(&notice, &self.host);
-            let new = Alert { notice, since: now, last_seen: now, fired: false, resolved: None };
+        for (notice, rule) in open.flat_map(|it| repeat(it).zip(rules(it, config))) {
+            let (labels, notice, delay) =
+                (labels(notice, &rule, &self.host), notice.clone(), rule.delay);
+            let new =
+                Alert { notice, delay, since: now, last_seen: now, fired: false, resolved: None };
             match self.alerts.get_mut(&labels).filter(|alert| alert.resolved.is_none()) {
-                Some(alert) => alert.last_seen = now,
+                Some(alert) => (alert.last_seen, alert.delay) = (now, delay),
                 None => drop(self.alerts.insert(labels, new)),
             }
         }
@@ -60,9 +71,7 @@ impl Schedule {
         self.alerts.retain(|_, it| it.resolved.is_none_or(|at| age(at) < VALIDITY));
         let mut changed = false;
         for alert in self.alerts.values_mut().filter(|alert| alert.resolved.is_none()) {
-            if !alert.fired
-                && (is_final(alert.notice.kind) || age(alert.since) >= config.page_after)
-            {
+            if !alert.fired && age(alert.since) >= alert.delay {
                 (alert.fired, changed) = (true, true);
             } else if age(alert.last_seen) >= config.resolve_after {
                 (alert.resolved, changed) = (Some(now), true);
@@ -85,21 +94,30 @@ impl Schedule {
     }
 }
 
-/// Waiting would tell no more.
-fn is_final(kind: Kind) -> bool {
-    matches!(kind, Kind::Deadlock | Kind::AbandonedLock | Kind::Crash | Kind::LockOrder)
+fn rules(notice: &Notice, config: &Alertmanager) -> Vec<Rule> {
+    const CONFINEMENT_DELAY: Duration = Duration::from_secs(300);
+    let (severity, delay) = match notice.kind {
+        // Waiting would tell no more.
+        Kind::Deadlock | Kind::AbandonedLock | Kind::Crash => ("critical", Duration::ZERO),
+        Kind::LockOrder | Kind::MpiHang => ("info", Duration::ZERO),
+        Kind::CpuConfinement => ("warning", CONFINEMENT_DELAY),
+        _ => ("critical", config.page_after),
+    };
+    let own = Rule { name: notice.kind.word().to_upper_camel_case(), severity, delay };
+    let users = |delay| Rule { name: "UserFinding".into(), severity: "info", delay };
+    match (notice.role.audience, notice.kind) {
+        (Audience::Admin, _) => vec![own],
+        (Audience::User, Kind::MpiHang | Kind::CpuConfinement) => {
+            vec![own, users(config.page_after)]
+        }
+        (Audience::User, _) => vec![users(delay)],
+    }
 }
 
-fn labels(notice: &Notice, host: &str) -> Labels {
-    let camel = notice.kind.word().split('_').map(|it| it[..1].to_uppercase() + &it[1..]);
-    let (name, severity) = match (notice.role.audience, notice.kind) {
-        (Audience::User, _) => ("UserFinding".into(), "info"),
-        (_, Kind::LockOrder) => (camel.collect::<String>(), "info"),
-        _ => (camel.collect(), "critical"),
-    };
+fn labels(notice: &Notice, rule: &Rule, host: &str) -> Labels {
     let mut labels = Labels::from([
-        ("alertname", format!("Lockmon{name}")),
-        ("severity", severity.into()),
+        ("alertname", format!("Lockmon{}", rule.name)),
+        ("severity", rule.severity.into()),
         ("instance", host.into()),
         ("kind", notice.kind.word().into()),
         ("target", notice.role.target.clone()),
@@ -143,6 +161,12 @@ mod tests {
     use crate::daemon::config::Config;
     use crate::daemon::role::Role;
 
+    fn notice(kind: Kind, audience: Audience) -> Notice {
+        let role = Role { target: "slurmctld".into(), audience, uid: Some(0), is_scheduler: true };
+        let (id, lock, function) = Default::default();
+        Notice { id, kind, role, pid: 1, lock, function }
+    }
+
     /// The seconds at which Alertmanager would see the alert begin and end.
     fn transitions(kind: Kind, is_open: impl Fn(u64) -> bool) -> Vec<u64> {
         transitions_by(|second| second, kind, is_open)
@@ -154,10 +178,7 @@ mod tests {
         is_open: impl Fn(u64) -> bool,
     ) -> Vec<u64> {
         let config = Config::parse("", &Default::default()).unwrap().alertmanager;
-        let (target, audience) = ("slurmctld".into(), Audience::Admin);
-        let role = Role { target, audience, uid: Some(0), is_scheduler: true };
-        let (id, lock, function) = Default::default();
-        let notice = Notice { id, kind, role, pid: 1, lock, function };
+        let notice = notice(kind, Audience::Admin);
         let (mut schedule, mut firing) = (Schedule::new("head".into()), false);
         let changes = |second: &u64| {
             let now = SystemTime::UNIX_EPOCH + Duration::from_secs(clock(*second));
@@ -176,6 +197,29 @@ mod tests {
     fn a_deadlock_pages_at_once_and_a_hold_after_a_minute() {
         assert_eq!(transitions(Kind::Deadlock, |it| (10..=20).contains(&it)), [10, 80]);
         assert_eq!(transitions(Kind::LongHold, |it| (10..=100).contains(&it)), [70, 160]);
+    }
+
+    #[test]
+    fn each_kind_has_the_name_severity_and_delay_of_its_shipped_rule() {
+        let shipped = [
+            include_str!("../../../../dashboards/alerts.yml"),
+            include_str!("../../../../dashboards/mpi-alerts.yml"),
+        ];
+        let config = Config::parse("", &Default::default()).unwrap().alertmanager;
+        let of_jobs = [Kind::MpiHang, Kind::CpuConfinement].map(|kind| (kind, Audience::User));
+        for (kind, audience) in
+            Kind::ALL.map(|kind| (kind, Audience::Admin)).into_iter().chain(of_jobs)
+        {
+            let ours = rules(&notice(kind, audience), &config);
+            assert_eq!(ours.len(), if audience == Audience::User { 2 } else { 1 });
+            for Rule { name, severity, delay } in ours {
+                let mut all = shipped.iter().flat_map(|file| file.split("- alert: Lockmon"));
+                let text = all.find(|text| text.lines().next() == Some(&name)).unwrap();
+                let value = |key| text.lines().find_map(|line| line.trim().strip_prefix(key));
+                let theirs = humantime::parse_duration(value("for: ").unwrap_or("0s")).unwrap();
+                assert_eq!((value("severity: "), theirs), (Some(severity), delay), "{name}");
+            }
+        }
     }
 
     #[test]
