@@ -3,10 +3,15 @@
 use super::finding::{BatchFacts, Finding, Kind};
 use super::words;
 use crate::jobs::{groups, standard};
-use crate::model::job::{Job, Rank, RankState};
+use crate::model::job::{Job, JobKey, Rank, RankState};
 use crate::model::observation::Process;
 use itertools::Itertools;
-use std::hash::{DefaultHasher, Hash, Hasher};
+
+/// The same in every build, so that nodes agree on it.
+fn id(JobKey { id, run, uid }: &JobKey) -> String {
+    let digest = |text: &Option<String>| crc32fast::hash(text.as_deref().unwrap_or("").as_bytes());
+    format!("mpi-{uid:x}-{:08x}{:08x}", digest(id), digest(run))
+}
 
 /// Needs evidence from every rank.
 pub fn evaluate(job: &Job) -> Option<Finding> {
@@ -17,10 +22,8 @@ pub fn evaluate(job: &Job) -> Option<Finding> {
     let quiet = job.ranks.iter().map(|rank| rank.quiet_seconds).reduce(f64::min)?;
     let outliers = groups::outliers(job);
     let process = Process { pid: first.pid, name: first.process.clone(), ..Process::default() };
-    let mut digest = DefaultHasher::new();
-    job.key.hash(&mut digest);
     Some(Finding {
-        id: format!("mpi-{:x}", digest.finish()),
+        id: id(&job.key),
         summary: format!("{}: no MPI call has completed in {}", title(job), words::seconds(quiet)),
         inferred: job.ranks.iter().any(|rank| rank.inferred),
         blocked_seconds: quiet,
@@ -132,4 +135,11 @@ fn advice(job: &Job, outliers: &[u32]) -> &'static str {
     } else {
         "find the branch that sent the outliers another way; keep this report, then cancel the job."
     }
+}
+
+#[test]
+fn an_id_is_fixed_by_the_job_alone() {
+    // The check value of CRC-32.
+    let key = JobKey { id: Some("123456789".into()), run: None, uid: 1000 };
+    assert_eq!(id(&key), "mpi-3e8-cbf4392600000000");
 }
