@@ -45,22 +45,32 @@ fn a_reused_pid_is_watched_only_if_it_is_a_fork() {
 fn a_wedged_target_is_unknown_and_hides_no_other() {
     let lab = Lab::shared();
     let wedged = Subject::ready(&lab, "wedged.c", "");
-    let report = lab.inspect(wedged.pid(), "");
+    let inspect = |options: &str| {
+        let ended = lab.finish(lab.monitor(options).args(wedged.pid_options()));
+        assert!(ended.status.code() == Some(2) && ended.stderr.contains("no verdict"), "{ended}");
+        ended.stdout
+    };
+    let report = Report::parse(&inspect("inspect --json"));
     report.assert_no_finding();
     report.assert_note("blocks in the kernel");
     assert_eq!(report.json["processes"][0]["unreadable"], true, "{report}");
-    let text = lab.run(lab.monitor("inspect").args(wedged.pid_options()));
+    let text = inspect("inspect");
     assert!(text.starts_with("UNKNOWN"), "{text}");
+    let frame = lab.run(lab.monitor("top -n1").args(wedged.pid_options()));
+    assert!(frame.contains("Unknown:") && !frame.contains("No finding"), "{frame}");
 
     let other = Subject::start(&lab, &Program::new("cycle.c"));
     let daemon = Daemon::start(&lab, wedged.pid(), &format!("--pid={}", other.pid()));
     let recording = lab.record(wedged.pid(), "--deep");
     daemon.process.wait_for_line("blocks in the kernel");
+    let failed = "lockmon_probe_state{target=\"process\",state=\"failed\"}";
+    daemon.wait_for_series(failed, |value| value == 1.0);
     other.play("");
     daemon.wait_for_findings("deadlock", 1);
 
     wedged.send_line("");
     daemon.wait_for_findings("deadlock", 2);
+    daemon.wait_for_series(failed, |value| value == 0.0);
     recording.wait_for_line("DEADLOCK");
     check(&recording.stop(), &wedged.truth(Mode::Late));
 }

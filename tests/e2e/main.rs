@@ -24,6 +24,7 @@ mod limits;
 mod lock_order;
 mod matrix;
 mod mpi;
+mod names;
 mod namespaces;
 mod overload;
 mod primitives;

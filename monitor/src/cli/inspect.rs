@@ -73,7 +73,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         "pid {pids} exited while it was being inspected; use `monitor record` to watch a process to its end"
     );
     arguments.printing.print(&report)?;
-    Ok(!report.findings.is_empty())
+    super::outcome([&report])
 }
 
 /// Looks for as long as it takes to judge what is under way.
@@ -153,5 +153,5 @@ fn print_with_history(mut report: Report, printing: &Printing) -> Outcome {
     let ranking = report.contention.take_if(|_| !printing.json);
     printing.print(&report)?;
     print(&ranking.as_ref().map(text::render_ranking).unwrap_or_default())?;
-    Ok(!report.findings.is_empty())
+    super::outcome([&report])
 }

@@ -14,7 +14,7 @@ mod record;
 mod show;
 mod top;
 
-use crate::report::printable;
+use crate::report::{Report, printable};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -136,4 +136,17 @@ fn raise_descriptor_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // With the usual limit, only a very large target runs out, and its report says so.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// The lack of a finding is no success if a process could not be read.
+fn outcome<'a>(reports: impl IntoIterator<Item = &'a Report> + Clone) -> Outcome {
+    let found = reports.clone().into_iter().any(|report| !report.findings.is_empty());
+    match reports.into_iter().flat_map(|report| &report.processes).find(|it| it.unreadable) {
+        Some(process) if !found => anyhow::bail!(
+            "reading the memory of pid {} blocks, so there is no verdict; check its file systems, \
+             and try again",
+            process.pid
+        ),
+        _ => Ok(found),
+    }
 }

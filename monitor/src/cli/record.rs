@@ -105,7 +105,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     output.map(|file| file.write(&serde_json::to_vec(&report)?)).transpose()?;
     pprof.map(|file| file.write(&profiles::pprof(&ranking)?)).transpose()?;
     folded.map(|file| file.write(&profiles::folded(&ranking))).transpose()?;
-    Ok(!report.findings.is_empty())
+    super::outcome([&report])
 }
 
 fn tell_fate(launch: &mut Launch) -> Result<()> {

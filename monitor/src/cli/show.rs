@@ -25,5 +25,5 @@ pub fn run(arguments: Arguments) -> Outcome {
     for report in &reports {
         arguments.printing.print(report)?;
     }
-    Ok(reports.iter().any(|report| !report.findings.is_empty()))
+    super::outcome(&reports)
 }

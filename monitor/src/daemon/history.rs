@@ -6,6 +6,8 @@ use crate::model::lock::{Label, LockId};
 use crate::model::snapshot::Snapshot;
 use crate::model::thread::ThreadId;
 use crate::report::contention::{self, Ranking};
+use crate::rules::evidence;
+use crate::rules::finding::HoldFacts;
 use crate::watch::Step;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -34,6 +36,9 @@ pub struct Queue {
     pub pid: u32,
     pub lock: Label,
     pub holders: Vec<ThreadId>,
+    /// How each holds it, and how that is known. Kept for the latest look only.
+    #[serde(default)]
+    pub holds: Vec<(ThreadId, HoldFacts)>,
     pub waiters: usize,
     pub oldest_wait: Duration,
     pub oldest_hold: Duration,
@@ -59,6 +64,8 @@ impl History {
     pub fn push(&mut self, snapshot: &Snapshot, step: &Step) {
         let at = snapshot.seen.at;
         self.0.retain(|slice| at.saturating_sub(slice.at) <= SPAN);
+        let earlier = self.0.back_mut().into_iter().flat_map(|slice| &mut slice.queues);
+        earlier.for_each(|queue| queue.holds = Vec::new());
         let figures = step
             .figures
             .iter()
@@ -133,6 +140,9 @@ fn queues(snapshot: &Snapshot) -> impl Iterator<Item = Queue> {
             pid,
             lock: lock.label.clone(),
             holders: lock.holders.iter().map(|holder| holder.thread).collect(),
+            holds: (lock.holders.iter())
+                .map(|holder| (holder.thread, evidence::hold(snapshot, *id, &lock.label, holder)))
+                .collect(),
             waiters: waiters.len(),
             oldest_wait: waiters.iter().map(|it| snapshot.waited(*it)).max().unwrap_or_default(),
             oldest_hold,

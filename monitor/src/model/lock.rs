@@ -45,9 +45,26 @@ pub enum LockId {
     },
 }
 
+impl LockId {
+    /// For `Label::id`. Readers and writers of one range of a file want the same lock.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Private { pid, address } => format!("{pid}.{address:x}"),
+            Self::Shared { device, inode, offset } => format!("i{device:x}.{inode:x}.{offset:x}"),
+            Self::File { device, inode, kind, range: (first, last), .. } => {
+                let call = if *kind == LockKind::Flock { "l" } else { "f" };
+                format!("{call}{device:x}.{inode:x}.{first:x}.{last:x}")
+            }
+        }
+    }
+}
+
 /// What a reader is told about a lock.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Label {
+    /// Tells apart locks of one name. The first release's reports have none.
+    #[serde(default)]
+    pub id: Option<String>,
     pub name: String,
     pub kind: LockKind,
     pub place: Place,

@@ -9,6 +9,7 @@ pub mod history;
 pub mod job;
 pub mod libc;
 pub mod lock;
+pub mod names;
 pub mod observation;
 pub mod orders;
 #[cfg(test)]

@@ -30,6 +30,7 @@ pub fn lock_id(address: u64) -> LockId {
 pub fn label(address: u64) -> Label {
     let name = format!("lock{address}");
     Label {
+        id: Some(lock_id(address).key()),
         name,
         kind: LockKind::Mutex,
         place: Place::Global,

@@ -62,7 +62,7 @@ fn is_calm(target: &mut Target, threads: &[&TaskRecord]) -> bool {
     for reading in threads.iter().copied().map(Reading::from) {
         is_same |= reading.id.tid == target.memory().tid
             && reading.state != State::Exited
-            && reading.name == process.name
+            && target.is_named(&reading.name)
             && Some(reading.started) == target.started;
         let sight = target.memos.get(&reading.id.tid).and_then(|memo| memo.sight.as_ref());
         let is_examined = reading.switches.is_some()

@@ -45,7 +45,7 @@ impl Look<'_> {
             self.set_wait(id, Wait::Lock(wait));
             self.seen.locks.entry(lock).or_insert_with(|| {
                 let path = descriptors::target(id.tid, request.fd).unwrap_or_default();
-                let mut lock = Lock::new(label(kind, &path, range));
+                let mut lock = Lock::new(label(lock, kind, &path, range));
                 let blockers = table.iter().filter(|held| held.blocks(&asked));
                 lock.holders = blockers
                     .flat_map(|held| holders(held, id.pid))
@@ -125,12 +125,12 @@ fn holders(held: &FileLock, waiter: u32) -> Vec<Holder> {
     pids.into_iter().map(holder).collect()
 }
 
-fn label(kind: LockKind, path: &str, range: (u64, u64)) -> Label {
+fn label(id: LockId, kind: LockKind, path: &str, range: (u64, u64)) -> Label {
     let name = match (kind, range) {
         (LockKind::Flock, _) => format!("flock on {path}"),
         (_, (0, u64::MAX)) => format!("fcntl lock on {path}"),
         (_, (first, u64::MAX)) => format!("fcntl lock on {path} from byte {first}"),
         (_, (first, last)) => format!("fcntl lock on {path} bytes {first}-{last}"),
     };
-    Label { name, kind, place: Place::File, address: None, well_known: false }
+    Label { id: Some(id.key()), name, kind, place: Place::File, address: None, well_known: false }
 }

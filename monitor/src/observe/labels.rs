@@ -16,6 +16,10 @@ impl Target {
         if self.space.mapping(address).is_none() {
             self.refresh(tools);
         }
+        self.known_lock_id(address)
+    }
+
+    fn known_lock_id(&self, address: u64) -> LockId {
         match self.space.mapping(address).filter(|mapping| mapping.shared) {
             Some(it) => LockId::Shared {
                 device: it.device,
@@ -62,6 +66,7 @@ impl Target {
     fn name(&self, tools: &mut Tools, address: u64, kind: LockKind) -> Label {
         let word = kind.word();
         let label = |name, place, well_known| Label {
+            id: Some(self.known_lock_id(address).key()),
             name,
             kind,
             place,

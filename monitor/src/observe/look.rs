@@ -12,7 +12,7 @@ use crate::model::observation::Observation;
 use crate::model::thread::{State, Thread, ThreadId, Wait};
 use crate::probes::Kernel;
 use crate::process::threads::{self, Reading};
-use crate::process::{clock, freezer, guarded};
+use crate::process::{clock, freezer, guarded, table};
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use monitor_ebpf::tasks::TaskRecord;
@@ -114,7 +114,9 @@ impl<'a> Look<'a> {
             let mut readings = by_process.remove(pid).unwrap_or_default();
             let leader = readings.iter().find(|reading| reading.id.tid == *pid);
             let is_same = leader.is_some_and(|leader| {
-                target.process.name.clone_from(&leader.name);
+                if !target.is_named(&leader.name) {
+                    target.process.name = table::whole_name(*pid, &leader.name);
+                }
                 target.started.get_or_insert(leader.started).abs_diff(leader.started)
                     < START_TOLERANCE
             });

@@ -9,6 +9,7 @@ use super::uprobes::Probing;
 use crate::model::Time;
 use crate::model::libc::Libc;
 use crate::model::lock::{Label, LockKind};
+use crate::model::names;
 use crate::model::observation::Process;
 use crate::model::stack::{Capture, Stack, Unwound};
 use crate::model::thread::Work;
@@ -111,9 +112,18 @@ impl Target {
         if memory.is_forbidden() {
             return Err(denied());
         }
-        let process =
-            Process { pid, name: stat.comm, start_ticks: stat.starttime, ..Process::default() };
+        let process = Process {
+            pid,
+            name: table::whole_name(pid, &stat.comm),
+            start_ticks: stat.starttime,
+            ..Process::default()
+        };
         Ok(Self::new(process, Arc::new(space), Arc::new(Program::unknown())))
+    }
+
+    /// Whether the kernel's name for its first thread is still that of the process.
+    pub fn is_named(&self, comm: &str) -> bool {
+        comm == self.process.name || names::is_cut_from(comm, &self.process.name)
     }
 
     /// A child that exited before it could be read, taken to be a copy of this process.

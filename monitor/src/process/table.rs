@@ -2,6 +2,7 @@
 
 use super::guarded::guarded;
 use super::{field, numbered, read_text};
+use crate::model::names;
 use crate::model::thread::ThreadId;
 use itertools::Itertools;
 use procfs::FromRead;
@@ -90,7 +91,13 @@ pub fn command(pid: u32) -> String {
 }
 
 pub fn name(pid: u32) -> String {
-    stat(pid).map(|stat| stat.comm).unwrap_or_default()
+    stat(pid).map(|stat| whole_name(pid, &stat.comm)).unwrap_or_default()
+}
+
+/// The kernel's name for a process, completed from its executable's if that was cut short.
+pub fn whole_name(pid: u32, comm: &str) -> String {
+    let program = names::may_be_cut(comm).then(|| program(pid)).flatten();
+    program.filter(|program| names::is_cut_from(comm, program)).unwrap_or_else(|| comm.into())
 }
 
 pub fn executable(tid: u32) -> Option<PathBuf> {

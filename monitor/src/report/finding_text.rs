@@ -2,8 +2,9 @@
 
 use super::{job_text, stack_text};
 use crate::model::lock::{Access, Evidence, Place, Presence};
+use crate::model::names;
 use crate::model::thread::Work;
-use crate::rules::finding::{Finding, HoldFacts, Kind, ThreadFacts};
+use crate::rules::finding::{Finding, HoldFacts, Kind, LockFacts, LockRef, ThreadFacts};
 use crate::rules::words;
 use itertools::Itertools;
 
@@ -85,7 +86,7 @@ fn thread_rows(finding: &Finding, thread: &ThreadFacts) -> Vec<(&'static str, St
         rows.push(("of", format!("{} ({})", thread.process, thread.id.pid)));
     }
     if let Some(want) = &thread.wants {
-        let lock = finding.locks.iter().find(|lock| lock.label.name == want.lock);
+        let (lock, name) = resolve(finding, &want.lock);
         let holders =
             lock.iter().flat_map(|lock| &lock.holders).map(|holder| holder.tid).collect_vec();
         let held_by = match holders[..] {
@@ -94,7 +95,7 @@ fn thread_rows(finding: &Finding, thread: &ThreadFacts) -> Vec<(&'static str, St
             _ => format!(", held by {}", words::list(holders, 3)),
         };
         let timed = if want.timed { " with a timeout" } else { "" };
-        rows.push(("wants", format!("{}{}{timed}{held_by}", want.lock, access(want.access))));
+        rows.push(("wants", format!("{name}{}{timed}{held_by}", access(want.access))));
     } else if let Some(doing) = &thread.doing {
         rows.push(("is", doing.clone()));
     }
@@ -105,19 +106,35 @@ fn thread_rows(finding: &Finding, thread: &ThreadFacts) -> Vec<(&'static str, St
     rows.extend(
         thread.stack.as_ref().map(|stack| ("in", stack_text::line_with_call(stack, FRAMES))),
     );
-    if rows.iter().all(|(label, _)| *label != "holds") && thread.name != finding.process {
+    if rows.iter().all(|(label, _)| *label != "holds") && !is_named_after(thread, finding) {
         rows.insert(0, ("named", thread.name.clone()));
     }
     rows
 }
 
+fn is_named_after(thread: &ThreadFacts, finding: &Finding) -> bool {
+    thread.name == finding.process || names::is_cut_from(&thread.name, &finding.process)
+}
+
+/// With the name to show. An old report's name may fit several locks, and then gives none.
+fn resolve<'a>(finding: &'a Finding, wanted: &LockRef) -> (Option<&'a LockFacts>, String) {
+    let fitting = finding.locks.iter().positions(|lock| wanted.is(&lock.label)).collect_vec();
+    match fitting[..] {
+        [index, ..] if wanted.id.is_some() || fitting.len() == 1 => {
+            (Some(&finding.locks[index]), finding.lock_names().swap_remove(index))
+        }
+        _ => (None, wanted.name.clone()),
+    }
+}
+
 fn hold_words(finding: &Finding, hold: &HoldFacts) -> String {
-    let label = finding.locks.iter().map(|lock| &lock.label).find(|label| label.name == hold.lock);
-    let what = match label.map(|label| (label.place, label.kind.word())) {
+    let (lock, name) = resolve(finding, &hold.lock);
+    let what = match lock.map(|lock| (lock.label.place, lock.label.kind.word())) {
         Some((Place::Global, kind)) => format!("global {kind}"),
         Some((Place::Heap, _)) => "heap".into(),
         Some((Place::Shared, _)) => "shared".into(),
-        Some((Place::File, _)) | None => "file lock".into(),
+        Some((Place::File, _)) => "file lock".into(),
+        None => "one of several".into(),
     };
     let age = match (hold.presence, hold.taken_at.is_some()) {
         (Presence::Exited, _) => ", though it has exited".into(),
@@ -132,7 +149,7 @@ fn hold_words(finding: &Finding, hold: &HoldFacts) -> String {
     ];
     let remarks: String =
         remarks.iter().filter(|(applies, _)| *applies).map(|(_, it)| *it).collect();
-    format!("{}{}  ({what}{age}{remarks})", hold.lock, access(hold.access))
+    format!("{name}{}  ({what}{age}{remarks})", access(hold.access))
 }
 
 fn other_thread_lines(finding: &Finding) -> Vec<String> {
@@ -140,7 +157,7 @@ fn other_thread_lines(finding: &Finding) -> Vec<String> {
         let holds = thread
             .holds
             .iter()
-            .map(|hold| format!(", holding {}{}", hold.lock, access(hold.access)));
+            .map(|hold| format!(", holding {}{}", hold.lock.name, access(hold.access)));
         let stack = thread.stack.as_ref().map(|stack| stack_text::line_with_call(stack, 3));
         stack.unwrap_or_default() + &holds.collect::<String>()
     };
@@ -174,12 +191,12 @@ fn victim_lines(finding: &Finding) -> Vec<String> {
         let threads = words::count(finding.victims.len(), "thread");
         lines.push(format!("  Behind it: {threads} of {} ({}).", first.process, first.id.pid));
     }
-    for lock in finding.locks.iter().take(2 * MOST_SHOWN) {
-        let name = &lock.label.name;
+    let named = finding.locks.iter().zip(finding.lock_names()).unique_by(|(_, name)| name.clone());
+    for (lock, name) in named.take(2 * MOST_SHOWN) {
         let waiting = finding
             .victims
             .iter()
-            .filter(|it| it.wants.as_ref().is_some_and(|it| it.lock == *name));
+            .filter(|it| it.wants.as_ref().is_some_and(|it| it.lock.is(&lock.label)));
         let place = |thread: &&ThreadFacts| {
             let stack = thread.stack.as_ref().map(|stack| stack_text::line(stack, 3));
             format!(

@@ -1,6 +1,6 @@
 //! A fatal signal, with the locks held at that moment.
 
-use super::finding::{Finding, HoldFacts, Kind, LockFacts, ThreadFacts};
+use super::finding::{Finding, HoldFacts, Kind, LockFacts, LockRef, ThreadFacts};
 use super::{evidence, words};
 use crate::model::crash::{Crash, LastHold, LastThread};
 use crate::model::lock::{Evidence, Presence};
@@ -59,7 +59,7 @@ pub fn explain(crash: &Crash) -> Option<Finding> {
 
 fn hold(hold: &LastHold) -> HoldFacts {
     HoldFacts {
-        lock: hold.label.name.clone(),
+        lock: LockRef::to(&hold.label),
         access: hold.access,
         seconds: hold.held.as_secs_f64(),
         known: Evidence::Observed,

@@ -1,13 +1,16 @@
 //! Copies what a finding needs out of the snapshot, so that it can stand alone.
 
-use super::finding::{Candidate, Finding, HoldFacts, Kind, LockFacts, ThreadFacts, WantFacts};
+use super::finding::{
+    Candidate, Finding, HoldFacts, Kind, LockFacts, LockRef, ThreadFacts, WantFacts,
+};
 use super::jams::Jam;
 use super::words;
-use crate::model::lock::{Evidence, Holder, LockId, Presence};
+use crate::model::lock::{Evidence, Holder, Label, LockId, Presence};
 use crate::model::observation::Process;
 use crate::model::snapshot::Snapshot;
 use crate::model::stack::Stack;
 use crate::model::thread::{Thread, ThreadId};
+use heck::ToSnakeCase;
 use itertools::Itertools;
 use std::collections::{BTreeSet, HashMap};
 
@@ -17,7 +20,7 @@ pub fn gather(snapshot: &Snapshot, jam: &Jam, kind: Kind) -> Finding {
     let locks = || lock_ids.iter().filter_map(|id| Some((*id, snapshot.seen.locks.get(id)?)));
     let holds: HashMap<ThreadId, Vec<HoldFacts>> = locks()
         .flat_map(|(id, lock)| lock.holders.iter().map(move |holder| (id, lock, holder)))
-        .map(|(id, lock, holder)| (holder.thread, hold(snapshot, id, &lock.label.name, holder)))
+        .map(|(id, lock, holder)| (holder.thread, hold(snapshot, id, &lock.label, holder)))
         .into_group_map();
     let facts = |id: &ThreadId| thread(snapshot, *id, holds.get(id).cloned().unwrap_or_default());
 
@@ -81,7 +84,7 @@ pub fn lock(snapshot: &Snapshot, id: LockId) -> Option<LockFacts> {
 
 /// The names of the locks at the root.
 pub fn root_names(finding: &Finding, jam: &Jam) -> String {
-    words::list(finding.locks.iter().take(jam.roots.len()).map(|lock| &lock.label.name), 3)
+    words::list(finding.lock_names().iter().take(jam.roots.len()), 3)
 }
 
 /// "3 threads have waited up to 12.0 s", for the end of a summary.
@@ -116,7 +119,7 @@ pub fn thread(snapshot: &Snapshot, id: ThreadId, holds: Vec<HoldFacts>) -> Threa
         return ThreadFacts { id, process, holds, ..ThreadFacts::default() };
     };
     let wants = thread.lock_wait().and_then(|wait| {
-        let lock = snapshot.seen.locks.get(&wait.lock)?.label.name.clone();
+        let lock = LockRef::to(&snapshot.seen.locks.get(&wait.lock)?.label);
         let seconds = snapshot.waited(id).as_secs_f64();
         Some(WantFacts { lock, access: wait.access, seconds, timed: wait.timed })
     });
@@ -132,11 +135,11 @@ pub fn thread(snapshot: &Snapshot, id: ThreadId, holds: Vec<HoldFacts>) -> Threa
     }
 }
 
-pub fn hold(snapshot: &Snapshot, id: LockId, name: &str, holder: &Holder) -> HoldFacts {
+pub fn hold(snapshot: &Snapshot, id: LockId, label: &Label, holder: &Holder) -> HoldFacts {
     let taken_at = holder.acquired.as_ref().and_then(|taken| taken.stack.clone());
     let thread = snapshot.seen.threads.get(&holder.thread).filter(|_| !holder.is_gone());
     HoldFacts {
-        lock: name.into(),
+        lock: LockRef::to(label),
         access: holder.access,
         seconds: snapshot.held(id, holder).as_secs_f64(),
         known: holder.known,
@@ -147,12 +150,34 @@ pub fn hold(snapshot: &Snapshot, id: LockId, name: &str, holder: &Holder) -> Hol
 }
 
 fn is_leaked(taken_at: &Stack, thread: &Thread) -> bool {
-    // A function whose name says that it locks is meant to return with the lock held.
-    let locks = |name: &str| name.to_lowercase().replace("block", "").contains("lock");
     let mut callers = taken_at.own_frames().iter().filter(|frame| !frame.inlined);
-    let taker = callers.find(|it| !it.is_plumbing() && !it.function.as_deref().is_some_and(locks));
+    let taker = callers
+        .find(|it| !it.is_plumbing() && !it.function.as_deref().is_some_and(is_named_for_locking));
     let (Some(taker), Some(stack)) = (taker, &thread.stack) else { return false };
     thread.doing.as_ref().is_some_and(|doing| doing.idle)
         && !stack.truncated
         && !stack.frames.iter().any(|frame| frame.is_same_function(taker))
+}
+
+/// Such a function is meant to return with the lock held. In doubt it counts, as "joblock" does.
+fn is_named_for_locking(function: &str) -> bool {
+    const PREFIXES: [&str; 7] = ["", "un", "non", "sub", "super", "sys", "wall"];
+    let is_other_word = |word: &str| {
+        let mut stems = PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix));
+        stems.any(|stem| stem.starts_with("clock") || stem.starts_with("block"))
+            && word.matches("lock").count() == 1
+    };
+    function.to_snake_case().split('_').any(|word| word.contains("lock") && !is_other_word(word))
+}
+
+#[test]
+fn a_lock_wrapper_is_known_by_a_word_and_not_by_letters() {
+    for name in
+        ["lock_jobs", "Queue::tryLock", "rwlock_wrlock", "joblock", "clock_lock", "clocklock"]
+    {
+        assert!(is_named_for_locking(name), "{name}");
+    }
+    for name in ["update_clock", "readWallClock", "wallclock", "unblock_signals", "BLOCKING_IO"] {
+        assert!(!is_named_for_locking(name), "{name}");
+    }
 }

@@ -8,6 +8,7 @@ use crate::model::stack::Stack;
 use crate::model::thread::{ThreadId, Work};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,9 +75,19 @@ pub struct ThreadFacts {
     pub wants: Option<WantFacts>,
 }
 
+/// Refers to a lock's label.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LockRef {
+    #[serde(rename = "lock")]
+    pub name: String,
+    #[serde(rename = "lock_id", default)]
+    pub id: Option<String>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HoldFacts {
-    pub lock: String,
+    #[serde(flatten)]
+    pub lock: LockRef,
     pub access: Access,
     /// At least this long; exactly, if `taken_at` is known.
     pub seconds: f64,
@@ -89,7 +100,8 @@ pub struct HoldFacts {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WantFacts {
-    pub lock: String,
+    #[serde(flatten)]
+    pub lock: LockRef,
     pub access: Access,
     pub seconds: f64,
     pub timed: bool,
@@ -134,6 +146,16 @@ pub struct OrderFacts {
     pub second_taken_at: Arc<Stack>,
 }
 
+impl LockRef {
+    pub fn to(label: &Label) -> Self {
+        Self { name: label.name.clone(), id: label.id.clone() }
+    }
+
+    pub fn is(&self, label: &Label) -> bool {
+        self.id == label.id && (self.id.is_some() || self.name == label.name)
+    }
+}
+
 impl LockFacts {
     pub fn new(label: Label) -> Self {
         Self { label, holders: Vec::new(), unknown_holders: 0, why_unknown: None, waiters: 0 }
@@ -163,6 +185,22 @@ impl Finding {
             lock_ids: Vec::new(),
             batch: BatchFacts::default(),
         }
+    }
+
+    /// The name of each of `locks`, numbered where different locks have the same.
+    pub fn lock_names(&self) -> Vec<String> {
+        let labels = || self.locks.iter().map(|lock| &lock.label);
+        let (mut counts, mut numbers) = (HashMap::<_, usize>::new(), HashMap::new());
+        for label in labels() {
+            numbers.entry((&label.name, &label.id)).or_insert_with(|| {
+                *counts.entry(&label.name).and_modify(|count| *count += 1).or_insert(1)
+            });
+        }
+        let name = |label: &Label| match counts[&label.name] {
+            1 => label.name.clone(),
+            _ => format!("{} #{}", label.name, numbers[&(&label.name, &label.id)]),
+        };
+        labels().map(name).collect()
     }
 
     /// Sorts the worst first.

@@ -75,6 +75,10 @@ pub fn all_clear(picture: &Picture) -> Line {
     };
     match picture.origin {
         Origin::Starting => Line::default(),
+        _ if picture.report.processes.iter().any(|process| process.unreadable) => Line::of(
+            Tone::Bad,
+            "Unknown: reading a process's memory blocks, so no lock of it can be seen.",
+        ),
         _ if picture.undecided => Line::plain("No finding yet; still judging what is under way."),
         _ => Line::of(Tone::Good, "No finding.").and(Tone::Plain, cleared),
     }

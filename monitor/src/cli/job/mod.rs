@@ -94,7 +94,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     let gathered = arguments.gather(&subject)?;
     let report = gathered.finish(&name, &subject.nodes, subject.job.is_some())?;
     arguments.printing.print(&report)?;
-    Ok(!report.findings.is_empty())
+    super::outcome([&report])
 }
 
 impl Arguments {

@@ -34,6 +34,8 @@ pub struct View {
     pub pids: BTreeSet<u32>,
     /// How many processes each target has.
     pub targets: BTreeMap<String, usize>,
+    /// The targets of which a process of the administrator's cannot be read.
+    pub unreadable: BTreeSet<String>,
     /// By target and lock label.
     pub queues: BTreeMap<(String, String), Queue>,
     /// The worst first.

@@ -9,6 +9,7 @@ use crate::daemon::discovery::{Claims, Company};
 use crate::daemon::history::History;
 use crate::daemon::metrics::ranks::RankCounts;
 use crate::daemon::metrics::{Costs, labels};
+use crate::daemon::role::Audience;
 use crate::daemon::{Shared, heap, lock};
 use crate::model::contention::Role;
 use crate::model::lock::LockId;
@@ -171,6 +172,11 @@ impl<'a> Worker<'a> {
         for (pid, member) in self.roster.living() {
             view.pids.insert(pid);
             *view.targets.entry(member.role.target.clone()).or_default() += 1;
+            // A user can make their own process unreadable, which must raise no alert.
+            let process = self.watch.snapshot.seen.processes.get(&pid);
+            if member.role.audience == Audience::Admin && process.is_some_and(|it| it.unreadable) {
+                view.unreadable.insert(member.role.target.clone());
+            }
         }
         for seen in self.history.queues().iter().filter(|it| view.pids.contains(&it.pid)) {
             let role = self.roster.role(seen.pid);

@@ -116,7 +116,9 @@ fn add_locks(out: &mut Families, name: &str, target: &Target, views: &[&View]) {
 fn add_health(out: &mut Families, name: &str, views: &[&View]) {
     let processes: usize = views.iter().filter_map(|view| view.targets.get(name)).sum();
     out.add(PROCESSES, &[("target", name)], processes as f64);
-    let Some(worst) = views.iter().map(|view| view.state).max() else { return };
+    let state =
+        |view: &&View| if view.unreadable.contains(name) { ProbeState::Failed } else { view.state };
+    let Some(worst) = views.iter().map(state).max() else { return };
     for (state, word) in ProbeState::WORDS {
         out.add(STATE, &[("target", name), ("state", word)], f64::from(state == worst));
     }

@@ -63,6 +63,7 @@ impl Peer {
         }
         for queue in &mut answer.queues {
             queue.holders.retain(|holder| self.may_see(holder.pid));
+            queue.holds.retain(|(holder, _)| self.may_see(holder.pid));
         }
         let mut value = serde_json::to_value(answer)?;
         drop_introductions(&mut value);

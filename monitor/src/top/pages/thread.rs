@@ -33,7 +33,7 @@ impl Page {
             let at_least = if hold.taken_at.is_some() { "" } else { "at least " };
             let age =
                 format!("{} for {at_least}{}", access(hold.access), words::seconds(hold.seconds));
-            self.fact("holds", Line::of(Tone::Name, &hold.lock).and(Tone::Plain, age));
+            self.fact("holds", Line::of(Tone::Name, &hold.lock.name).and(Tone::Plain, age));
             if hold.taken_at.is_some() {
                 self.stack("taken in", hold.taken_at.as_deref());
             }
@@ -45,7 +45,8 @@ impl Page {
         let work = Line::plain(finding_text::work(&thread.work));
         match (&thread.wants, &thread.doing) {
             (Some(want), _) => {
-                let lock = Line::of(Tone::Name, &want.lock).and(Tone::Plain, access(want.access));
+                let lock =
+                    Line::of(Tone::Name, &want.lock.name).and(Tone::Plain, access(want.access));
                 self.fact("wants", lock.then(work));
             }
             (None, Some(doing)) => self.fact("is", Line::plain(doing).then(work)),

@@ -1,6 +1,7 @@
 //! Which scheduler daemons and jobs are on this node.
 
 use super::Subject;
+use crate::daemon::config::Config;
 use crate::daemon::discovery::is_ours;
 use crate::daemon::identity::Identity;
 use crate::jobs::identity::{self, Clues};
@@ -8,6 +9,7 @@ use crate::model::job::JobKey;
 use crate::process::{environment, read_text, table};
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
 
 /// What each process was found to be part of, by its PID, start time and name.
 #[derive(Default)]
@@ -59,14 +61,15 @@ pub fn jobs_called(text: &str) -> Vec<JobKey> {
 /// By their name, or else by their executable's.
 pub fn processes_called(name: &str) -> Vec<u32> {
     let all = table::pids().into_iter().filter(|pid| table::is_alive(*pid) && !is_ours(*pid));
-    let (named, others): (Vec<_>, Vec<_>) = all.sorted().partition(|pid| table::name(*pid) == name);
+    let is_named = |pid: &u32| table::stat(*pid).is_some_and(|stat| stat.comm == name);
+    let (named, others): (Vec<_>, Vec<_>) = all.sorted().partition(is_named);
     let runs = |pid: &u32| table::executable(*pid).is_some_and(|path| path.ends_with(name));
     if named.is_empty() { others.into_iter().filter(runs).collect() } else { named }
 }
 
 fn classify(pid: u32) -> Option<Subject> {
     let process = Identity::read(pid).filter(|_| !is_ours(pid))?;
-    if process.namesake().is_some() {
+    if process.namesake().is_some() && is_genuine(&process) {
         return Some(Subject::Processes { pids: vec![pid], tree: false });
     }
     let variables =
@@ -86,4 +89,13 @@ fn classify(pid: u32) -> Option<Subject> {
         Some(_) => Some(Subject::Job(JobKey { run: None, ..member.key() })),
         None => member.rank.map(|_| Subject::Job(member.key())),
     }
+}
+
+/// Anyone can give a program a scheduler's name. Either sign is enough, since the daemon's
+/// configuration, which may name the scheduler's account, is not at hand.
+fn is_genuine(process: &Identity) -> bool {
+    static DEFAULTS: LazyLock<Option<Config>> =
+        LazyLock::new(|| Config::parse("", &Default::default()).ok());
+    DEFAULTS.as_ref().zip(process.uid()).is_some_and(|(config, uid)| config.is_system_user(uid))
+        || process.is_installed_by_root() == Some(true)
 }

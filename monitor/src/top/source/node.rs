@@ -50,9 +50,11 @@ impl Node {
         let has_run = |watch: &&Watch| {
             watch.jobs.iter().flat_map(|job| &job.ranks).any(|rank| pids.contains(&rank.pid))
         };
+        let is_unreadable =
+            |pid| seen.and_then(|seen| seen.processes.get(pid)).is_some_and(|it| it.unreadable);
         let verdict = match self.watch.as_ref().filter(has_run) {
             _ if pids.iter().all(|pid| self.pending.contains(pid)) => "looking",
-            _ if threads().next().is_none() => "cannot be read",
+            _ if threads().next().is_none() || pids.iter().any(is_unreadable) => "cannot be read",
             Some(watch) if watch.has_undecided_job() => "no finding yet",
             _ => "no finding",
         };

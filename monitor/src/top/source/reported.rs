@@ -1,11 +1,11 @@
 //! Threads and locks, pieced together from a report's findings, groups and figures.
 
 use crate::daemon::history::Queue;
-use crate::model::lock::{Access, Evidence, Label, Place, Presence};
+use crate::model::lock::{Label, Place};
 use crate::model::thread::ThreadId;
 use crate::report::Report;
 use crate::report::threads::Group;
-use crate::rules::finding::{Finding, HoldFacts, Kind, ThreadFacts, WantFacts};
+use crate::rules::finding::{Finding, Kind, LockRef, ThreadFacts, WantFacts};
 use crate::top::picture::{LockView, Tables, ThreadView, is_gone};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -50,14 +50,16 @@ impl Pieces {
             });
         }
         for (index, facts) in finding.locks.iter().enumerate() {
-            let (lock, name) = (self.lock(finding.pid, &facts.label), &facts.label.name);
+            let label = &facts.label;
+            let uses = |it: &&ThreadFacts| it.wants.as_ref().is_some_and(|it| it.lock.is(label));
+            let lock = self.lock(all().find(uses).map_or(finding.pid, |it| it.id.pid), label);
             if !lock.waiters.is_empty() {
                 continue;
             }
             let holders = facts.holders.iter().map(|id| {
                 let known = all().find(|thread| thread.id == *id).cloned();
                 let mut holder = known.unwrap_or(ThreadFacts { id: *id, ..Default::default() });
-                holder.holds.retain(|hold| hold.lock == *name);
+                holder.holds.retain(|hold| hold.lock.is(label));
                 holder
             });
             lock.holders = holders.collect();
@@ -65,11 +67,11 @@ impl Pieces {
             lock.why_unknown.clone_from(&facts.why_unknown);
             let candidates = finding.candidates.iter().filter(|_| index == 0);
             lock.candidates = candidates.map(|it| (it.thread.id, it.reason.clone())).collect();
-            // A name that two locks share does not say which of them a thread wants.
-            if finding.locks.iter().filter(|other| other.label.name == *name).count() == 1 {
-                let waiters =
-                    all().filter(|it| it.wants.as_ref().is_some_and(|it| it.lock == *name));
-                lock.waiters = waiters.map(|it| it.id).filter(|id| added.contains(id)).collect();
+            // In an old report, a name that two locks share does not say which one a thread wants.
+            let namesakes = || finding.locks.iter().filter(|it| it.label.name == label.name);
+            if label.id.is_some() || namesakes().count() == 1 {
+                lock.waiters =
+                    all().filter(uses).map(|it| it.id).filter(|id| added.contains(id)).collect();
             }
         }
     }
@@ -92,7 +94,7 @@ impl Pieces {
             }
             let wants = group.lock.as_ref().map(|(label, access)| {
                 self.lock(group.pid, label).waiters.push(id);
-                let lock = label.name.clone();
+                let lock = LockRef::to(label);
                 WantFacts { lock, access: *access, seconds: group.seconds.0, timed: false }
             });
             let facts = ThreadFacts {
@@ -114,36 +116,43 @@ impl Pieces {
         if !self.lock(queue.pid, &queue.lock).holders.is_empty() {
             return;
         }
-        let is_alone = queue.holders.len() == 1;
         let holders = queue.holders.iter().map(|id| {
-            let hold = HoldFacts {
-                lock: queue.lock.name.clone(),
-                access: if is_alone { Access::Exclusive } else { Access::Read },
-                seconds: if is_alone { queue.oldest_hold.as_secs_f64() } else { 0.0 },
-                known: Evidence::Memory,
-                presence: match queue.lock.place {
-                    Place::File => Presence::SomeThread,
-                    _ => Presence::Alive,
-                },
-                taken_at: None,
-                leaked: false,
-            };
+            // A daemon of the first release tells who holds it, and nothing more.
+            let holds = queue.holds.iter().filter(|(holder, _)| holder == id);
+            let holds = Vec::from_iter(holds.map(|(_, hold)| hold.clone()));
             let thread = self.threads.get_mut(id).map(|thread| &mut thread.facts);
             let known = thread.map(|facts| {
-                facts.holds.push(hold.clone());
+                facts.holds.extend(holds.clone());
                 facts.clone()
             });
-            ThreadFacts { id: *id, holds: vec![hold], ..known.unwrap_or_default() }
+            ThreadFacts { id: *id, holds, ..known.unwrap_or_default() }
         });
         let holders = holders.collect();
         self.lock(queue.pid, &queue.lock).holders = holders;
     }
 
     fn lock(&mut self, pid: u32, label: &Label) -> &mut LockView {
-        let key = match label.place {
+        let key = label.id.clone().unwrap_or_else(|| match label.place {
             Place::Global | Place::Heap => format!("{pid} {:?} {}", label.address, label.name),
             Place::Shared | Place::File => label.name.clone(),
-        };
+        });
         self.locks.entry(key.clone()).or_insert_with(|| LockView::new(key, pid, label.clone()))
     }
+}
+
+#[test]
+fn a_hold_is_shown_as_the_daemon_told_it_or_not_at_all() {
+    use crate::daemon::history::History;
+    use crate::model::lock::{Access, Evidence};
+    use crate::model::scene::Scene;
+    use crate::model::snapshot::Snapshot;
+    let (mut history, mut snapshot) = (History::default(), Snapshot::default());
+    snapshot.advance(Scene::at(2.0).reads(1, 8, 0.5).waits(2, 8, 1.0).0);
+    history.push(&snapshot, &Default::default());
+    let holds = |queues: &[Queue]| {
+        let holder = tables(&Report::default(), queues).locks.remove(0).holders.remove(0);
+        Vec::from_iter(holder.holds.iter().map(|hold| (hold.access, hold.known)))
+    };
+    assert_eq!(holds(history.queues()), [(Access::Read, Evidence::Observed)]);
+    assert_eq!(holds(&[Queue { holds: Vec::new(), ..history.queues()[0].clone() }]), []);
 }

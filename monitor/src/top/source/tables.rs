@@ -99,7 +99,7 @@ fn lock(
     };
     if let Some(seen) = seen {
         let holders = seen.holders.iter().map(|holder| {
-            let hold = evidence::hold(snapshot, id, &label.name, holder);
+            let hold = evidence::hold(snapshot, id, label, holder);
             evidence::thread(snapshot, holder.thread, vec![hold])
         });
         view.holders = holders.collect();

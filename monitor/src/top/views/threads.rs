@@ -40,7 +40,8 @@ fn row(picture: &Picture, thread: &ThreadView, is_culprit: bool) -> Row {
     let facts = &thread.facts;
     let tone = if thread.idle { Tone::Faint } else { Tone::Plain };
     let doing = facts.doing.as_deref().unwrap_or_default();
-    let mut holds = facts.holds.iter().map(|hold| format!("{}{}", hold.lock, access(hold.access)));
+    let mut holds =
+        facts.holds.iter().map(|hold| format!("{}{}", hold.lock.name, access(hold.access)));
     let cells = vec![
         Cell::id(facts.id.tid),
         if picture.has_several_processes() { Cell::id(facts.id.pid) } else { Cell::default() },
@@ -48,7 +49,9 @@ fn row(picture: &Picture, thread: &ThreadView, is_culprit: bool) -> Row {
         if is_culprit { Cell::text(Tone::Bad, "CULPRIT") } else { Cell::text(tone, &thread.state) },
         Cell::seconds(thread.seconds),
         match &facts.wants {
-            Some(want) => Cell::text(Tone::Name, format!("{}{}", want.lock, access(want.access))),
+            Some(want) => {
+                Cell::text(Tone::Name, format!("{}{}", want.lock.name, access(want.access)))
+            }
             None => Cell::text(tone, doing.trim_start_matches("idle, ")),
         },
         Cell::text(Tone::Name, holds.join(", ")),
