@@ -12,6 +12,7 @@ mod matrix;
 mod package;
 mod packages;
 mod picture;
+mod prepare;
 mod root;
 mod running;
 mod soak;
@@ -44,9 +45,9 @@ enum Task {
     Matrix(matrix::Arguments),
     /// Boot the .deb's unit under systemd in QEMU, and stress that kernel with many monitors
     Systemd(vm::systemd::Arguments),
-    /// Install what `test`, `matrix --ends`, `vm` and `systemd` need, apart from Rust's tools
+    /// Install and build what `test`, `matrix --ends`, `vm` and `systemd` need
     #[command(hide = true)]
-    Provision,
+    Prepare,
     /// Check formatting, and run clippy on the user-space and the kernel code
     Lint,
     /// Run the end-to-end lock cases on other kernels, under QEMU
@@ -115,11 +116,7 @@ fn main() -> Result<()> {
         Task::Test { filter, build } => test::run(&sh, &build, filter),
         Task::Matrix(arguments) => matrix::run(&sh, &arguments),
         Task::Systemd(arguments) => vm::systemd::run(&sh, &arguments),
-        Task::Provision => {
-            test::install_packages(&sh)?;
-            vm::systemd::install_packages(&sh)?;
-            matrix::install_ends(&sh)
-        }
+        Task::Prepare => prepare::run(&sh),
         Task::Package { check } => package::run(&sh, check),
         Task::TryPackages { older, newer, server } => {
             package::trial::run(&sh, &older, &newer, &server)

@@ -12,6 +12,21 @@ use crate::test::{Build, Suite};
 /// The hang cases and their healthy twins, seen late and live.
 const LOCK_TESTS: &str = "abandoned:: across_processes:: activity:: blame:: crash::a_ crash::without \
     deep:: healthy::at_rest healthy::contended healthy::threads lock_order:: primitives:: queues::";
+/// What `--ends` leaves out, to fit in CI. The tests that need the machine to themselves take longest.
+const SLOW_TESTS: [&str; 12] = [
+    "::daemon",
+    "::waits",
+    "activity::",
+    "healthy::contended",
+    "healthy::threads",
+    "queues::",
+    "spin_held",
+    "spin_trylock",
+    "library::an_outlier",
+    "library::each_thread",
+    "library::healthy_jobs",
+    "library::polling",
+];
 /// These need a runtime that was built for this machine's glibc, or for none.
 const OTHER_RUNTIMES: &str = "--skip=cpp_ --skip=rust_ --skip=musl_";
 /// Cases that need a later release: the first release that has them, and their names.
@@ -26,7 +41,7 @@ const NEWER_CASES: [(&str, &str); 2] = [
 pub struct Arguments {
     /// Only the rows whose name contains this, such as glibc-2.28, intel or slurm
     row: Option<String>,
-    /// Leave out the releases between the oldest and the newest
+    /// Leave out the releases between the oldest and the newest, and the slowest tests
     #[arg(long)]
     ends: bool,
     #[command(flatten)]
@@ -57,7 +72,8 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
         let began = Instant::now();
         let tests =
             suite.end_to_end().args(row.tests.split_whitespace()).envs(row.variable.clone());
-        let passed = tests.quiet().run().is_ok();
+        let slow = SLOW_TESTS.iter().filter(|_| arguments.ends);
+        let passed = tests.args(slow.map(|name| format!("--skip={name}"))).quiet().run().is_ok();
         let verdict = if passed { "passed" } else { "FAILED" };
         eprintln!("{} {verdict}, in {} s.", row.name(), began.elapsed().as_secs());
         failed.extend((!passed).then(|| row.name()));

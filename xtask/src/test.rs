@@ -81,11 +81,15 @@ pub fn install_packages(sh: &Shell) -> Result<()> {
     packages::install_missing(sh, DEBIAN_PACKAGES)
 }
 
+pub fn compile(sh: &Shell) -> Result<()> {
+    build::install_tools(sh)?;
+    Ok(cmd!(sh, "cargo build {SELECTION...} --bins --tests").run()?)
+}
+
 impl<'a> Suite<'a> {
     pub fn build(sh: &'a Shell, build: &Build) -> Result<Self> {
         install_packages(sh)?;
-        build::install_tools(sh)?;
-        cmd!(sh, "cargo build {SELECTION...} --bins --tests").run()?;
+        compile(sh)?;
         let monitor = match sh.var_os("MONITOR") {
             Some(given) => given.into(),
             None if build.unoptimised => unoptimised(sh),
