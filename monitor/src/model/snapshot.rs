@@ -16,11 +16,24 @@ pub struct Snapshot {
     pub histories: BTreeMap<LockId, LockHistory>,
     /// By pid.
     pub overloads: BTreeMap<u32, Overload>,
+    /// The longest lock wait that each thread has lately come out of.
+    pub ended_waits: BTreeMap<ThreadId, EndedWait>,
 }
+
+#[derive(Clone, Copy, Debug)]
+pub struct EndedWait {
+    /// At least.
+    pub length: Duration,
+    /// The first look that found it over.
+    pub noticed: Time,
+}
+
+const ENDED_WAIT_LIFE: Duration = Duration::from_secs(1);
 
 impl Snapshot {
     /// Moves on to a later look.
     pub fn advance(&mut self, seen: Observation) {
+        self.note_ended_waits(&seen);
         let waiters = seen.waiters_by_lock();
         let mut earlier = std::mem::take(&mut self.histories);
         for (id, lock) in &seen.locks {
@@ -41,6 +54,21 @@ impl Snapshot {
         let overload = |pid: &u32| Some((*pid, Overload::after(earlier.remove(pid), *pid, &seen)?));
         self.overloads = seen.daemons.keys().filter_map(overload).collect();
         self.seen = seen;
+    }
+
+    fn note_ended_waits(&mut self, next: &Observation) {
+        let mut ended = std::mem::take(&mut self.ended_waits);
+        ended.retain(|_, wait| next.at.saturating_sub(wait.noticed) < ENDED_WAIT_LIFE);
+        for (lock, thread) in
+            self.histories.keys().flat_map(|lock| self.waiters(*lock).map(move |it| (*lock, it)))
+        {
+            let wanted = next.threads.get(&thread).and_then(|it| it.lock_wait()).map(|it| it.lock);
+            let length = self.waited(thread);
+            if wanted != Some(lock) && ended.get(&thread).is_none_or(|it| it.length < length) {
+                ended.insert(thread, EndedWait { length, noticed: next.at });
+            }
+        }
+        self.ended_waits = ended;
     }
 
     pub fn age(&self, since: Time) -> Duration {

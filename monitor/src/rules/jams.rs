@@ -184,9 +184,17 @@ impl Tracer<'_> {
             return root(Cause::Abandoned(gone.thread), vec![gone.thread]).filter(|_| is_quiet);
         }
         let long = lock.holders.iter().filter(|holder| snapshot.held(id, holder) >= limit);
-        let long = long.map(|holder| holder.thread).collect_vec();
+        // The last of a queue has held its other locks for as long as it queued, through no fault
+        // of its own. It gets a moment to finish.
+        let has_queued = |thread: &ThreadId| {
+            snapshot.ended_waits.get(thread).is_some_and(|wait| wait.length >= limit / 2)
+        };
+        let (queued, long): (Vec<_>, Vec<_>) = long.map(|it| it.thread).partition(has_queued);
         if let Some(first) = long.first() {
             return root(Cause::LongHold(*first), long);
+        }
+        if !queued.is_empty() {
+            return None;
         }
         if is_recent(history.served) && !(lock.unknown_holders > 0 && lock.held_for_reading) {
             return root(Cause::Convoy(id), lock.holders.iter().map(|it| it.thread).collect());

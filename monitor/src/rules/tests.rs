@@ -153,6 +153,17 @@ fn a_moving_queue_is_a_convoy_and_owns_the_writers_that_its_readers_starve() {
 }
 
 #[test]
+fn the_last_of_a_queue_is_no_long_holder_unless_it_stays() {
+    let reader = |at| Scene::at(at).reads(2, 20, 90.0).waits(9, 20, 90.0);
+    let looks =
+        |last: f64| [reader(100.0).waits(2, 10, 90.0).holds(1, 10), reader(100.2), reader(last)];
+    check(looks(100.6), &[]);
+    check(looks(101.3), &[(LongHold, &[2], &[9])]);
+    let brief = [reader(100.0).waits(2, 10, 99.9).holds(1, 10), reader(100.2)];
+    check(brief, &[(LongHold, &[2], &[9])]);
+}
+
+#[test]
 fn a_shrinking_convoy_keeps_its_longest_queue_and_learns_its_slow_section() {
     let look = |scene, second| {
         let function = if second < 2 { "parse_request" } else { "run_hook" };
