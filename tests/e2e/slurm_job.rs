@@ -55,7 +55,16 @@ pub fn root_and_the_owner_get_the_verdict_and_another_user_is_refused(release: R
     assert_odd_rank(&lab, &lab.report(ask(&slurm, OWNER.1, &job, &socket)), &job);
     let metrics = daemon.metrics();
     assert!(metrics.contains(&format!("lockmon_mpi_run_size{{job_id=\"{}\"", job.id)), "{metrics}");
-    assert_refused(&lab.finish(ask(&slurm, OWNER.1, &job, "")), &["n1 and n2", "--allow-users"]);
+    let absent = lab.finish(ask(&slurm, OWNER.1, &job, "--socket=absent"));
+    assert_refused(&absent, &["n1 and n2", "--allow-users"]);
+    // With no daemon, the owner still sees where each rank is.
+    let alone = lab.finish(ask(&slurm, OWNER.1, &job, ""));
+    assert!(alone.status.code() == Some(2) && alone.stderr.contains("--allow-users"), "{alone}");
+    let is_refused_by_yama = alone.stderr.contains("cannot read the job's processes")
+        && lab.sh.read_file("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|it| it.trim() != "0");
+    let shows_ranks =
+        alone.stdout.starts_with("MPI UNDECIDED") && alone.stdout.contains("await_order");
+    assert!(shows_ranks || is_refused_by_yama, "{alone}");
     assert_refused(&lab.finish(ask(&slurm, USERS[1].1, &job, &socket)), &["another user"]);
 }
 

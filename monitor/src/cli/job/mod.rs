@@ -7,6 +7,8 @@ use super::flags::{self, Analysis, Printing};
 use super::{Outcome, say};
 use crate::cluster::launcher::{self, Launcher};
 use crate::cluster::{self, Allocation, JobState, Scheduler, fan_out, hosts, slurm};
+use crate::daemon::socket::DEFAULT_PATH;
+use crate::model::job::{Job, RankState};
 use crate::report::{self, Report};
 use crate::rules::words;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -94,6 +96,14 @@ pub fn run(arguments: Arguments) -> Outcome {
     let gathered = arguments.gather(&subject)?;
     let report = gathered.finish(&name, &subject.nodes, subject.job.is_some())?;
     arguments.printing.print(&report)?;
+    let is_unknown = |job: &Job| {
+        !node::is_acquitted(job) && job.ranks.iter().any(|rank| rank.state == RankState::Unknown)
+    };
+    ensure!(
+        is_root() || !report.findings.is_empty() || !report.jobs.iter().any(is_unknown),
+        "cannot tell whether MPI calls complete; {}",
+        node::NEEDS_DAEMON
+    );
     super::outcome([&report])
 }
 
@@ -183,7 +193,10 @@ impl Arguments {
         let owner = subject.job.as_ref().and_then(|(_, job)| job.uid).filter(|_| is_login);
         words.extend(owner.map(|uid| format!("--owner={uid}").into()));
         words.extend(self.analysis.arguments()?);
-        if let Some(socket) = &self.socket {
+        // With no daemon, root does better to log in than to look with the owner's rights.
+        let default =
+            matches!(launcher, Launcher::OwnersStep { .. }).then_some(DEFAULT_PATH.into());
+        if let Some(socket) = self.socket.clone().or(default) {
             words.extend(["--socket".into(), std::path::absolute(socket)?.into()]);
         }
         let text = words.into_iter().map(|word| word.into_string());

@@ -11,10 +11,11 @@ use crate::model::job::{Job, RankState};
 use crate::probes::{self, Level};
 use crate::process::{environment, table};
 use crate::report::{self, Report};
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub const NEEDS_DAEMON: &str = "without root, a node needs `monitor daemon --allow-users`";
 /// For each request, within the daemon's rate limit.
 const PAUSE: Duration = Duration::from_millis(450);
 /// How much longer than the stall the daemon may need, at its own pace.
@@ -41,7 +42,8 @@ pub fn answer(mut request: Request, analysis: Analysis) -> Result<()> {
     let uid = rustix::process::geteuid().as_raw();
     if uid != 0 {
         request.owner = Some(uid);
-        request.socket.get_or_insert(DEFAULT_PATH.into());
+        let default = PathBuf::from(DEFAULT_PATH);
+        request.socket = request.socket.or(check_access(&default).ok().map(|()| default));
     }
     let report = match &request.socket {
         Some(socket) => ask_daemon(&request, socket, analysis.stall()),
@@ -73,18 +75,22 @@ fn look(request: &Request, analysis: Analysis) -> Result<Report> {
     let probes = probes::Options { level: Level::Look, follow_forks: false, ..BY_HAND };
     let pids = request.pids()?;
     let mut watch = analysis.watch(&[], probes, &[])?;
-    pids.into_iter().for_each(|pid| watch.observer.add(pid));
-    inspect::examine(&mut watch)
+    pids.iter().for_each(|pid| watch.observer.add(*pid));
+    let report = inspect::examine(&mut watch)?;
+    // Yama can keep users from their own processes.
+    let is_refused = report.processes.is_empty() && pids.iter().any(|pid| table::is_alive(*pid));
+    ensure!(!is_refused || super::is_root(), "cannot read the job's processes; {NEEDS_DAEMON}");
+    Ok(report)
+}
+
+fn check_access(socket: &Path) -> Result<()> {
+    rustix::fs::access(socket, rustix::fs::Access::WRITE_OK)
+        .map_err(|error| anyhow!("cannot use {}: {error}; {NEEDS_DAEMON}", socket.display()))
 }
 
 /// The daemon says how long each rank has been quiet, so the asker's stall applies and not its own.
 fn ask_daemon(request: &Request, socket: &Path, stall: Duration) -> Result<Report> {
-    rustix::fs::access(socket, rustix::fs::Access::WRITE_OK).map_err(|error| {
-        anyhow!(
-            "cannot use {}: {error}; without root, a node needs `monitor daemon --allow-users`",
-            socket.display()
-        )
-    })?;
+    check_access(socket)?;
     let (began, mut failures) = (Instant::now(), 0);
     loop {
         match ask_once(request, socket, stall) {
@@ -114,7 +120,10 @@ fn ask_once(request: &Request, socket: &Path, stall: Duration) -> Result<Report>
 }
 
 fn is_decided(job: &Job) -> bool {
+    is_acquitted(job) || job.ranks.iter().all(|rank| job.has_stalled(rank))
+}
+
+pub fn is_acquitted(job: &Job) -> bool {
     use RankState::*;
     job.ranks.iter().any(|rank| matches!(rank.state, Progressing | Computing | Debugged | Frozen))
-        || job.ranks.iter().all(|rank| job.has_stalled(rank))
 }
