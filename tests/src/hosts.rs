@@ -39,8 +39,7 @@ impl<'lab> Hosts<'lab> {
             namespace.add_users();
             namespace.replace_file("/etc/hosts", ADDRESSES);
             namespace.replace_file("/etc/ssh/ssh_config", &client);
-            let script =
-                format!("hostname {name} && mkdir /run/sshd && mount -t tmpfs none /dev/shm");
+            let script = format!("hostname {name} && mkdir /run/sshd");
             lab.run(namespace.command("sh -c").arg(script));
             namespace
         };

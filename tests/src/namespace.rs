@@ -9,6 +9,8 @@ use crate::{COMPONENTS, Lab, Process, wait_for};
 
 /// Slurm's address look-up fails while 127.0.0.1 is the only address.
 const LOOPBACK: &str = "ip link set lo up && ip address add 127.0.0.2/8 dev lo";
+/// A killed MPI job leaves files there, under names that the next one may want.
+const OWN_SHARED_MEMORY: &str = "mount -t tmpfs none /dev/shm";
 const KEEP: &str = "echo ready && read _";
 
 /// The accounts that [`Namespace::add_users`] makes.
@@ -24,7 +26,7 @@ pub struct Namespace<'lab> {
 
 impl<'lab> Namespace<'lab> {
     pub fn new(lab: &'lab Lab) -> Self {
-        let script = format!("{LOOPBACK} && {KEEP}");
+        let script = format!("{LOOPBACK} && {OWN_SHARED_MEMORY} && {KEEP}");
         let keeper = lab.start(cmd!(lab.sh, "unshare --net --mount --uts sh -c {script}"));
         keeper.wait_for_line("ready");
         Self { lab, keeper, own_pids: false, root: "/".into() }
@@ -50,7 +52,9 @@ impl<'lab> Namespace<'lab> {
 
     /// The first process is bash, since it collects orphans.
     fn with_init(lab: &'lab Lab, script: &str, root: &Path) -> Self {
-        let script = format!("mount -t tmpfs -o mode=755 none /run && {LOOPBACK} && {script}");
+        let script = format!(
+            "mount -t tmpfs -o mode=755 none /run && {LOOPBACK} && {OWN_SHARED_MEMORY} && {script}"
+        );
         let unshare = cmd!(lab.sh, "unshare --net --mount --uts --pid --mount-proc --kill-child");
         let keeper = lab.start(unshare.args(["bash", "-c", &script]).arg(root));
         keeper.wait_for_line("ready");

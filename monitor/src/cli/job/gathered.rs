@@ -64,7 +64,7 @@ impl Gathered {
             .map(|cause| format!("{} gave no report: {cause}", words::list(&by_cause[&cause], 4)))
             .collect_vec();
         if self.reports.is_empty() {
-            bail!("no node of {subject} answered. {}", notes.join(". "));
+            bail!("no node answered about {subject}. {}", notes.join(". "));
         }
         let mut report = match silent.cloned().collect_vec() {
             silent if silent.is_empty() && is_whole => merge::merge_all_nodes(self.reports),
