@@ -13,12 +13,13 @@ use crate::test::{Build, Suite};
 const LOCK_TESTS: &str = "abandoned:: across_processes:: activity:: blame:: crash::a_ crash::without \
     deep:: healthy::at_rest healthy::contended healthy::threads lock_order:: primitives:: queues::";
 /// What `--ends` leaves out, to fit in CI. The tests that need the machine to themselves take longest.
-const SLOW_TESTS: [&str; 12] = [
+const SLOW_TESTS: [&str; 13] = [
     "::daemon",
     "::waits",
     "activity::",
     "healthy::contended",
     "healthy::threads",
+    "lock_order::",
     "queues::",
     "spin_held",
     "spin_trylock",

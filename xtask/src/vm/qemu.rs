@@ -14,8 +14,8 @@ use super::Processor;
 /// In parallel threads, QEMU 7.2 goes on trapping on an `int3` that the kernel has already removed
 /// while patching a tracepoint, which panics the guest.
 const CLOCK: &str = "shift=0,sleep=off";
-/// These only end a guest that hangs.
-const BOOT_SECONDS: usize = 900;
+/// These only end a guest that hangs. In CI a guest gets only idle CPU time.
+const BOOT_SECONDS: usize = 1800;
 const SECONDS_A_TEST: usize = 60;
 
 #[derive(Clone, Copy)]
