@@ -6,12 +6,13 @@ use xshell::Shell;
 use crate::{build, matrix, test, vm};
 
 pub fn run(sh: &Shell) -> Result<()> {
+    // These can upgrade the C library and the linker, so nothing compiles meanwhile.
+    test::install_packages(sh)?;
+    vm::systemd::install_packages(sh)?;
     let folder = sh.current_dir();
     let installing = std::thread::spawn(move || {
         let sh = Shell::new()?;
         sh.change_dir(folder);
-        test::install_packages(&sh)?;
-        vm::systemd::install_packages(&sh)?;
         matrix::install_ends(&sh)
     });
     let compiled = test::compile(sh);
