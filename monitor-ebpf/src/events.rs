@@ -56,7 +56,7 @@ shared! {
         pub from: [u32; 8],
     }
 
-    pub struct Remains {
+    pub struct CrashRecord {
         pub header: Header,
         pub at: u64,
         pub signal: u32,

@@ -4,9 +4,9 @@
 pub const INITIAL_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 
 /// The size of the `WATCHED` map.
-pub const MOST_WATCHED: u32 = 4096;
+pub const MAX_WATCHED: u32 = 4096;
 /// The ring buffer has room for this many threads of one dying process.
-pub const MOST_CRASH_THREADS: u32 = 256;
+pub const MAX_CRASH_THREADS: u32 = 256;
 
 /// Values of the `WATCHED` map: every probe applies to the process, or only the task iterator.
 pub const PROBED: u32 = 0;

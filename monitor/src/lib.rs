@@ -1,24 +1,24 @@
 //! lockmon: who holds a lock, since when, taken where, doing what, and who waits.
 //!
-//! `docs/architecture.md` maps the modules and states what each must not know.
+//! `docs/architecture.md` maps the modules and states what each must not know. The crate is internal.
 
 pub mod cli;
 pub mod cluster;
+pub mod collect;
 pub mod daemon;
 pub mod doctor;
+pub mod error;
 pub mod features;
 #[cfg(test)]
 mod fuzz;
-pub mod jobs;
-mod mistakes;
-pub mod model;
-pub mod observe;
-pub mod primitives;
+pub mod host;
 pub mod probes;
 pub mod process;
-pub mod report;
-pub mod rules;
+pub mod render;
+pub mod report_file;
+pub mod session;
 pub mod symbols;
+mod toml_errors;
 pub mod top;
-pub mod watch;
+mod units;
 pub mod workloads;

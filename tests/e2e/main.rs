@@ -6,6 +6,7 @@ mod activity;
 mod alerts;
 mod binaries;
 mod blame;
+mod captures;
 mod confinement;
 mod crash;
 mod daemon;

@@ -68,13 +68,41 @@ fn a_lock_or_a_child_reveals_no_other_process() {
     let waiter = lab.start(as_user(&lab, 4242).args(["flock", "lock", "true"]));
     let daemon = Daemon::start(&lab, waiter.pid(), OPEN);
     daemon.wait_for_findings("long_hold", 1);
-    assert_refused(&lab.finish(ask(&lab, 4242, "inspect", waiter.pid())), "not yours");
+    let report = Report::of(&lab.finish(ask(&lab, 4242, "inspect --json", waiter.pid())));
+    let finding = report.only_finding("long_hold");
+    finding.assert_names(&["another user's process"]);
+    assert_eq!(finding.victim_tids(), [waiter.pid()].into());
+    assert!(
+        finding.culprit_tids().is_empty() && !finding.names(&holder.pid().to_string()),
+        "{finding}"
+    );
 
-    // The daemon cannot tell from a sentence whose child it names.
     let parent = lab.start(as_user(&lab, 4242).args(["sh", "-c", "sleep 77; true"]));
-    let names_child = |uid| lab.run(ask(&lab, uid, "inspect", parent.pid())).contains("sleep 77");
-    wait_for("the child", || names_child(0).then_some(()).ok_or(String::new()));
-    assert!(!names_child(4242));
+    let names_child = |uid, pid| lab.run(ask(&lab, uid, "inspect", pid)).contains("sleep 77");
+    wait_for("the child", || names_child(0, parent.pid()).then_some(()).ok_or(String::new()));
+    assert!(names_child(4242, parent.pid()));
+    let script = "setpriv --reuid=4243 sleep 77 & exec setpriv --reuid=4242 --regid=4242 --clear-groups perl -e wait";
+    let parent = lab.start(cmd!(lab.sh, "sh -c {script}"));
+    wait_for("the child", || names_child(0, parent.pid()).then_some(()).ok_or(String::new()));
+    assert!(!names_child(4242, parent.pid()));
+}
+
+#[test]
+fn a_users_own_text_is_whole_and_reaches_no_metric() {
+    let lab = Lab::shared();
+    let path = lab.path("hunter2 shared with friends");
+    lab.run(cmd!(lab.sh, "install -m 666 /dev/null {path}"));
+    lab.run(cmd!(lab.sh, "install /usr/bin/flock hunter2"));
+    let flock =
+        || as_user(&lab, 4242).args(["env", "SLURM_JOB_ID=hunter2", "./hunter2"]).arg(&path);
+    let holder = lab.start(flock().args(["sh", "-c", "echo held; read _"]));
+    holder.wait_for_line("held");
+    let waiter = lab.start(flock().arg("true"));
+    let daemon = Daemon::start(&lab, waiter.pid(), OPEN);
+    assert!(!daemon.wait_for_findings("long_hold", 1).contains("hunter2"));
+    let report = Report::of(&lab.finish(ask(&lab, 4242, "inspect --json", waiter.pid())));
+    let summary = &report.only_finding("long_hold").summary;
+    assert!(summary.contains("shared with friends") && summary.contains("has waited"), "{summary}");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The usual test: run a program, and compare the monitor's view with the program's own.
 
-use crate::{Daemon, Lab, Mode, Program, Subject, check, outlast_long_hold, watch_past_long_hold};
+use crate::{
+    CAPTURE, Daemon, Lab, Mode, Program, Subject, check, outlast_long_hold, watch_past_long_hold,
+};
 
 /// Declares a module of tests for each case: `name: [late, live] Case::new(..);`.
 #[macro_export]
@@ -67,10 +69,11 @@ impl Case {
         outlast_long_hold();
         let bpf = if self.options.contains("--no-bpf") { "" } else { "--bpf" };
         for more in [String::new(), format!("{bpf} {}", lab.no_debug_files())] {
-            let arguments = format!("inspect {} {more}", self.options);
+            let arguments = format!("inspect {CAPTURE} {} {more}", self.options);
             println!("monitor {arguments}");
             let report = lab.report(lab.monitor(&arguments).args(subject.pid_options()));
             check(&report, &subject.truth(Mode::Late));
+            lab.assert_replays(&report);
         }
         assert!(subject.is_running(), "the program died: {}", *subject);
     }
@@ -104,10 +107,12 @@ impl Case {
         let lab = (self.open_lab)();
         lab.sh.set_var("LOCKMON_WITHOUT", self.without);
         let subject = Subject::start(&lab, &self.program);
-        let recording = lab.record(subject.pid(), &format!("{probes} {}", self.options));
+        let recording = lab.record(subject.pid(), &format!("{CAPTURE} {probes} {}", self.options));
         subject.play(self.variant);
         watch_past_long_hold();
-        check(&recording.stop(), &subject.truth(mode));
+        let report = recording.stop();
+        check(&report, &subject.truth(mode));
+        lab.assert_replays(&report);
         assert!(subject.is_running(), "the program died: {}", *subject);
     }
 }

@@ -31,7 +31,7 @@ pub use daemon::Daemon;
 pub use glibc::GLIBCS;
 pub use hosts::Hosts;
 pub use lab::Lab;
-pub use monitor::{LONG_HOLD, Recording, outlast_long_hold, watch_past_long_hold};
+pub use monitor::{CAPTURE, LONG_HOLD, Recording, outlast_long_hold, watch_past_long_hold};
 pub use mpi::{Mpi, MpiJob, STALL};
 pub use namespace::{Namespace, USERS, as_user};
 pub use poll::wait_for;

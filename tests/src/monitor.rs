@@ -10,6 +10,8 @@ use xshell::{Cmd, cmd};
 use crate::{Lab, Process, Report, Signal};
 
 pub const LONG_HOLD: &str = "--long-hold=1s";
+/// Saves what [`Lab::assert_replays`] reads.
+pub const CAPTURE: &str = "--capture=capture";
 
 /// Lets waits that have begun grow older than [`LONG_HOLD`].
 pub fn outlast_long_hold() {
@@ -71,6 +73,13 @@ impl Lab {
     #[track_caller]
     pub fn report(&self, command: Cmd) -> Report {
         Report::of(&self.finish(command.args(["--json", LONG_HOLD])))
+    }
+
+    /// The capture must give the very report that its command gave.
+    #[track_caller]
+    pub fn assert_replays(&self, report: &Report) {
+        let replayed = Report::of(&self.finish(self.monitor("replay capture --json")));
+        assert!(replayed.json == report.json, "{report}\nwas replayed as\n{replayed}");
     }
 
     /// Starts to record, and returns once the probes are attached.

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use xshell::Cmd;
 
-use crate::{Component, Hosts, Lab, Namespace, Process, Program, Report, Signal, wait_for};
+use crate::{
+    CAPTURE, Component, Hosts, Lab, Namespace, Process, Program, Report, Signal, wait_for,
+};
 
 pub const STALL: &str = "--stall=1s";
 
@@ -153,7 +155,8 @@ impl<'lab> MpiJob<'lab> {
 
     #[track_caller]
     pub fn inspect(&self) -> Report {
-        let report = self.lab.inspect(self.launcher.pid(), &format!("--tree {STALL}"));
+        let report = self.lab.inspect(self.launcher.pid(), &format!("--tree {STALL} {CAPTURE}"));
+        self.lab.assert_replays(&report);
         assert!(self.launcher.is_running(), "the job died: {}", self.launcher);
         report
     }

@@ -5,7 +5,7 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-const MOST_SHARING: usize = 8;
+const MAX_SHARING: usize = 8;
 
 static MACHINE: Mutex<Machine> = Mutex::new(Machine { sharing: 0, queued: 0, taken: false });
 static CHANGED: Condvar = Condvar::new();
@@ -25,7 +25,7 @@ pub enum Turn {
 impl Turn {
     pub fn shared() -> Self {
         machine().queued += 1;
-        let mut machine = wait_while(|it| it.taken || it.sharing == MOST_SHARING);
+        let mut machine = wait_while(|it| it.taken || it.sharing == MAX_SHARING);
         machine.queued -= 1;
         machine.sharing += 1;
         Self::Shared

@@ -7,7 +7,9 @@ use xshell::{Shell, cmd};
 
 use crate::{build, packages};
 
-const CHECKS: [&str; 4] = [
+const CHECKS: [&str; 6] = [
+    "--config",
+    "profile.release.package.monitor-core.overflow-checks=true",
     "--config",
     "profile.release.package.monitor.overflow-checks=true",
     "--config",

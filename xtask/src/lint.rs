@@ -1,12 +1,13 @@
-//! Formatting and clippy.
+//! Formatting, imports and clippy.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::build;
+use crate::{build, imports};
 
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
+    imports::check(&sh.current_dir())?;
     // The monitor's build script links the kernel programs, even under clippy.
     build::install_tools(sh)?;
     cmd!(sh, "cargo clippy --workspace --all-targets -- -D warnings").run()?;

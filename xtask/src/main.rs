@@ -7,6 +7,7 @@ mod components;
 mod cross;
 mod demo;
 mod fuzz;
+mod imports;
 mod lint;
 mod matrix;
 mod package;
@@ -48,7 +49,7 @@ enum Task {
     /// Install and build what `test`, `matrix --ends`, `vm` and `systemd` need
     #[command(hide = true)]
     Prepare,
-    /// Check formatting, and run clippy on the user-space and the kernel code
+    /// Check formatting and imports, and run clippy on the user-space and the kernel code
     Lint,
     /// Run the end-to-end lock cases on other kernels, under QEMU
     Vm(vm::Arguments),

@@ -44,11 +44,12 @@ const DEBIAN_PACKAGES: &[&str] = &[
 
 /// The build and the test run select the same crates, so that features resolve alike and
 /// nothing compiles twice.
-pub const SELECTION: &[&str] = &["-pmonitor", "-pmonitor-ebpf", "-plockmon-tests", "-pxtask"];
+pub const SELECTION: &[&str] =
+    &["-pmonitor", "-pmonitor-core", "-pmonitor-ebpf", "-plockmon-tests", "-pxtask"];
 
 const SUDO_RUNNER: &str = concat!(
     r#"target.'cfg(unix)'.runner = ["sudo", "--preserve-env="#,
-    r#"MONITOR,DYNAMIC_MONITOR,GLIBC,MPI,LOOKS,CYCLES,LOAD_SECONDS,RUST_BACKTRACE"]"#
+    r#"MONITOR,DYNAMIC_MONITOR,GLIBC,MPI,LOOKS,CYCLES,LOAD_SECONDS,SAVE_CAPTURES,RUST_BACKTRACE"]"#
 );
 
 /// Every target but the end-to-end tests.

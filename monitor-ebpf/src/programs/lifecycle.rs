@@ -29,7 +29,7 @@ pub fn process_fork(context: BtfTracePointContext) -> i32 {
         return 0;
     }
     if setting!(trace_holds) != 0 {
-        bequeath_to_child(parent, child);
+        orphan_holds_in_child(parent, child);
     }
     emit(|header: &mut Header| {
         *header = Header { kind: kind::FORK, pid: child, tid: child, parent: parent.pid };
@@ -82,7 +82,7 @@ fn forget_thread(ids: Ids, last_thread: bool) {
         }
         if !last_thread && tracing.as_ref().is_some_and(|tracing| tracing.epoch == locks.epoch) {
             let verify = has_memory.into();
-            orphan_all(locks, &Bequest { from: ids, to: ids.pid, skip_reads: 0, verify });
+            orphan_all(locks, &OrphanContext { from: ids, to: ids.pid, skip_reads: 0, verify });
         }
         for slot in 0..SLOTS as u32 {
             let _ = HOLD_STACKS.remove(SlotKey { tid: ids.tid, slot });
@@ -98,7 +98,7 @@ fn forget_thread(ids: Ids, last_thread: bool) {
 
 /// The child's copy of a lock stays held by a thread that it does not have.
 #[inline(always)]
-fn bequeath_to_child(parent: Ids, child: u32) {
+fn orphan_holds_in_child(parent: Ids, child: u32) {
     let Some(tracing) = TRACING.find(&parent.pid) else { return };
     let signal: u64 = kernel(field!(Task::current().address(), task_signal));
     let head = field!(signal, signal_thread_head);
@@ -108,7 +108,7 @@ fn bequeath_to_child(parent: Ids, child: u32) {
         if node == head || node == 0 {
             return;
         }
-        bequeath_from(node, parent.pid, parent.tid, child, tracing.epoch);
+        orphan_holds_of(node, parent.pid, parent.tid, child, tracing.epoch);
     }
 }
 
@@ -116,17 +116,17 @@ fn bequeath_to_child(parent: Ids, child: u32) {
 /// give up.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn bequeath_from(node: u64, pid: u32, forker: u32, to: u32, epoch: u64) -> i32 {
+pub extern "C" fn orphan_holds_of(node: u64, pid: u32, forker: u32, to: u32, epoch: u64) -> i32 {
     let tid = Task::new(node - u64::from(setting!(offsets.task_thread_node))).tid();
     if let Some(locks) = THREAD_LOCKS.find(&tid).filter(|locks| locks.epoch == epoch) {
         // The forking thread lives on in the child, and may unlock before it is probed there.
         let skip_reads = u32::from(tid == forker);
-        orphan_all(locks, &Bequest { from: Ids { pid, tid }, to, skip_reads, verify: 1 });
+        orphan_all(locks, &OrphanContext { from: Ids { pid, tid }, to, skip_reads, verify: 1 });
     }
     0
 }
 
-struct Bequest {
+struct OrphanContext {
     from: Ids,
     to: u32,
     skip_reads: u32,
@@ -134,27 +134,27 @@ struct Bequest {
 }
 
 #[inline(never)]
-fn orphan_all(locks: &ThreadLocks, bequest: &Bequest) {
+fn orphan_all(locks: &ThreadLocks, context: &OrphanContext) {
     for index in in_use(locks) {
         if locks.slots[index].address != 0 {
-            orphan(locks, index, bequest);
+            orphan(locks, index, context);
         }
     }
 }
 
 #[inline(always)]
-fn orphan(locks: &ThreadLocks, index: usize, bequest: &Bequest) {
+fn orphan(locks: &ThreadLocks, index: usize, context: &OrphanContext) {
     let hold = &locks.slots[index];
-    if hold.state == state::TRIED || hold.mode == mode::READ && bequest.skip_reads != 0 {
+    if hold.state == state::TRIED || hold.mode == mode::READ && context.skip_reads != 0 {
         return;
     }
     // A thread that only waits for an exclusive lock must not displace the one that holds it.
-    if bequest.verify != 0 && !holds::is_held(hold, locks.inner_tid) {
+    if context.verify != 0 && !holds::is_held(hold, locks.inner_tid) {
         return;
     }
-    let Ids { pid, tid } = bequest.from;
+    let Ids { pid, tid } = context.from;
     let Some(stack) = HOLD_STACKS.find(&SlotKey { tid, slot: index as u32 }) else { return };
-    let Some(orphan) = ORPHANS.entry(&LockKey::of_lock(bequest.to, hold.address)) else {
+    let Some(orphan) = ORPHANS.entry(&LockKey::of_lock(context.to, hold.address)) else {
         return lose(Loss::Hold);
     };
     (orphan.pid, orphan.tid, orphan.inner_tid) = (pid, tid, locks.inner_tid);

@@ -7,7 +7,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use monitor_ebpf::holds::{Instance, Orphan, SlotKey, ThreadLocks, Tracing};
 use monitor_ebpf::registers::RawStack;
-use monitor_ebpf::settings::{Loss, MOST_WATCHED, Settings};
+use monitor_ebpf::settings::{Loss, MAX_WATCHED, Settings};
 use monitor_ebpf::tasks::{LockKey, Wait};
 use monitor_ebpf::timing::Timing;
 use zerocopy::FromBytes;
@@ -27,7 +27,7 @@ pub static SETTINGS: Global<Settings> =
     Global::new(zerocopy::transmute!([0u8; size_of::<Settings>()]));
 
 #[map]
-pub static WATCHED: HashMap<u32, u32> = HashMap::with_max_entries(MOST_WATCHED, 0);
+pub static WATCHED: HashMap<u32, u32> = HashMap::with_max_entries(MAX_WATCHED, 0);
 
 /// Processes that have taken a fatal signal, and how many of their threads have been reported.
 #[map]

@@ -9,13 +9,13 @@ use monitor_ebpf::timing::{BUCKETS, Timing, bucket};
 
 /// Rises by one with each sample, and falls by one in each `sample_gap`.
 #[repr(C)]
-struct Pressure {
+struct SampleBucket {
     level: u64,
     drained_at: u64,
 }
 
 #[map]
-static PRESSURE: Array<Pressure> = Array::with_max_entries(kind::SAMPLED, 0);
+static PRESSURE: Array<SampleBucket> = Array::with_max_entries(kind::SAMPLED, 0);
 
 const BURST: u64 = 200;
 const LEVELS_TO_DOUBLE: u64 = 6;
@@ -48,7 +48,7 @@ pub fn admit(kind: u32, now: u64) -> bool {
 }
 
 #[inline(always)]
-fn drained(kind: u32, now: u64) -> Option<&'static mut Pressure> {
+fn drained(kind: u32, now: u64) -> Option<&'static mut SampleBucket> {
     let pressure = borrow(PRESSURE.get_ptr_mut(kind))?;
     let gap = setting!(sample_gap);
     let steps = now.saturating_sub(pressure.drained_at).checked_div(gap)?;

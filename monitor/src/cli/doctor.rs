@@ -3,6 +3,7 @@
 use super::Outcome;
 use super::flags::print;
 use crate::doctor::{self, Status};
+use crate::render::escape::json_line;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,7 +30,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Outcome {
     let checkup = doctor::examine()?;
     if arguments.json {
-        print(&crate::report::json_line(&checkup)?)?;
+        print(&json_line(&checkup)?)?;
     } else {
         print(&doctor::text::render(&checkup))?;
     }

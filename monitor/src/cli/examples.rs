@@ -18,6 +18,7 @@ pub fn of(command: &str) -> &'static [Example] {
             ("Explain an MPI run, by its launcher", "sudo monitor inspect --pid 9020 --tree"),
             ("List every thread's stack", "sudo monitor inspect --pid 4117 --threads"),
             ("Keep the evidence", "sudo monitor inspect --pid 4117 --json > hang.json"),
+            ("Keep every observation", "sudo monitor inspect --pid 4117 --capture hang.capture"),
         ],
         "record" => &[
             ("Watch a daemon for a minute", "sudo monitor record --pid 4117 --duration 1m"),
@@ -55,6 +56,10 @@ pub fn of(command: &str) -> &'static [Example] {
         "show" => &[
             ("Print a saved report", "monitor show hang.json"),
             ("Give one verdict from several nodes' reports", "monitor show n1.json n2.json"),
+        ],
+        "replay" => &[
+            ("Diagnose again from a capture", "monitor replay hang.capture"),
+            ("Turn a capture into a report", "monitor replay hang.capture --json > hang.json"),
         ],
         "doctor" => &[("See what works on this machine", "sudo monitor doctor")],
         _ => &[],

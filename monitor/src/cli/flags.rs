@@ -1,32 +1,36 @@
 //! Flags that several commands share.
 
 use crate::daemon::config::{Overrides, Settings};
+use crate::host::capture::Writer;
+use crate::host::live::{self, LiveHost};
 use crate::probes::{self, Level, WaitSource};
-use crate::report::{self, Report, text};
-use crate::rules::Thresholds;
-use crate::rules::finding::Kind;
-use crate::watch::{self, Watch};
+use crate::render::escape::json_line;
+use crate::render::text;
+use crate::render::types::Report;
+use crate::session::Session;
 use crate::workloads::Profiles;
-use crate::{observe, symbols};
-use anyhow::{Context, Result, ensure};
+use crate::{symbols, units};
+use anyhow::{Context, Result};
 use clap::Args;
+use monitor_core::capture::Command;
+use monitor_core::engine::EngineSettings;
+use monitor_core::report::finding::Kind;
+use monitor_core::thresholds::Thresholds;
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::time::Duration;
-use wildmatch::WildMatch;
 
 const LONG_HOLD: Duration = Duration::from_secs(5);
 const STALL: Duration = Duration::from_secs(10);
-const LONGEST_DURATION: Duration = Duration::from_secs(3650 * 86400);
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct Analysis {
     /// How long a waiter may be blocked before that is a finding [default: 5s]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     long_hold: Option<Duration>,
     /// How long an MPI job may show no progress [default: 10s; 5m in the daemon]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     stall: Option<Duration>,
     #[arg(skip)]
     ignores_ranks: bool,
@@ -75,18 +79,15 @@ pub struct Printing {
     pub threads: bool,
 }
 
+#[derive(Args)]
+pub struct Capturing {
+    /// Also save every observation, so that `monitor replay` gives the same report anywhere
+    #[arg(long, value_name = "FILE")]
+    pub capture: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy)]
 struct Budget(Option<f64>);
-
-/// For someone who is watching.
-pub const BY_HAND: probes::Options = probes::Options {
-    level: Level::Locks,
-    wait_source: WaitSource::Sched,
-    follow_forks: true,
-    budget: Some(0.1),
-    sample_gap: Duration::from_millis(5),
-    small_maps: false,
-};
 
 impl Analysis {
     pub fn watch(
@@ -94,7 +95,7 @@ impl Analysis {
         pids: &[u32],
         mut probes: probes::Options,
         suppressed: &[String],
-    ) -> Result<Watch> {
+    ) -> Result<Session> {
         if self.no_bpf {
             probes.level = Level::Look;
         }
@@ -106,20 +107,19 @@ impl Analysis {
             helper: None,
         };
         let profiles = Profiles::load(&self.profile)?;
-        let options = watch::Options {
-            observe: observe::Options {
-                probes,
-                without_bpf: self.no_bpf,
-                defers_bpf: self.defers_bpf,
-                symbols,
-                profiles,
-            },
-            thresholds,
-            suppressed: suppressed.iter().map(|pattern| WildMatch::new(pattern)).collect(),
+        let options = live::Options {
+            probes,
+            without_bpf: self.no_bpf,
+            defers_bpf: self.defers_bpf,
+            symbols,
+            profiles,
         };
-        let mut watch = Watch::start(pids, options)?;
-        watch.watches_ranks = !self.ignores_ranks;
-        Ok(watch)
+        let settings = EngineSettings {
+            thresholds,
+            suppress: suppressed.into(),
+            samples_ranks: !self.ignores_ranks,
+        };
+        Ok(Session::new(LiveHost::start(pids, options)?, settings))
     }
 
     pub fn long_hold(&self) -> Duration {
@@ -175,7 +175,7 @@ impl Probing {
         pids: &[u32],
         analysis: Analysis,
         defaults: probes::Options,
-    ) -> Result<Watch> {
+    ) -> Result<Session> {
         let probes = probes::Options {
             level: if self.deep { Level::Deep } else { self.probes.unwrap_or(defaults.level) },
             wait_source: self.wait_source,
@@ -205,10 +205,24 @@ impl Probing {
     }
 }
 
+impl Capturing {
+    pub fn start(&self, session: &mut Session, command: Command) -> Result<()> {
+        let create = |path| Writer::create(path, command, session.engine.settings());
+        session.capture = self.capture.as_deref().map(create).transpose()?;
+        Ok(())
+    }
+
+    pub fn finish(capture: Option<Writer>) -> Result<()> {
+        if capture.map(Writer::finish).transpose()? == Some(true) {
+            super::say("the capture reached its size limit, so it ends before the report does");
+        }
+        Ok(())
+    }
+}
+
 impl Printing {
     pub fn print(&self, report: &Report) -> Result<()> {
-        let text =
-            if self.json { report::json_line(report)? } else { text::render(report, self.threads) };
+        let text = if self.json { json_line(report)? } else { text::render(report, self.threads) };
         print(&text)
     }
 }
@@ -221,27 +235,6 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
-pub fn duration(text: &str) -> Result<Duration> {
-    let span =
-        humantime::parse_duration(text).context("write it with a unit, such as 500ms, 5s or 2m")?;
-    ensure!(
-        !span.is_zero() && span <= LONGEST_DURATION,
-        "it must be more than zero, and under ten years"
-    );
-    Ok(span)
-}
-
 fn budget(text: &str) -> Result<Budget> {
-    share_of_core(text).map(Budget)
-}
-
-pub fn share_of_core(text: &str) -> Result<Option<f64>> {
-    if text.eq_ignore_ascii_case("off") {
-        return Ok(None);
-    }
-    let percent =
-        text.trim_end_matches('%').parse().ok().filter(|it| (0.001..=100_000.0).contains(it));
-    let percent: f64 =
-        percent.context("write a percentage above zero, such as 10 or 0.5%, or `off`")?;
-    Ok(Some(percent / 100.0))
+    units::share_of_core(text).map(Budget)
 }

@@ -3,7 +3,7 @@
 use super::flags::{Printing, print};
 use super::{Outcome, say};
 use crate::daemon::incidents::{DEFAULT_FOLDER, Head, store, text};
-use crate::report::json_line;
+use crate::render::escape::json_line;
 use anyhow::{Context, Result, anyhow};
 use std::path::{Path, PathBuf};
 

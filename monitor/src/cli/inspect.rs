@@ -1,16 +1,19 @@
 //! `monitor inspect`
 
-use super::asking::Asking;
-use super::flags::{Analysis, BY_HAND, Printing, print};
+use super::daemon_flags::DaemonFlags;
+use super::flags::{Analysis, Capturing, Printing, print};
 use super::{Outcome, say};
-use crate::model::thread::State;
-use crate::observe::Detail;
-use crate::probes::{self, Level};
+use crate::collect::look::Detail;
+use crate::probes::{self, INTERACTIVE, Level};
 use crate::process::{clock, table};
-use crate::report::{Report, text};
-use crate::rules::{self, words};
-use crate::watch::Watch;
+use crate::render::convert::ToText;
+use crate::render::types::Report;
+use crate::render::{text, words};
+use crate::session::Session;
 use anyhow::{Result, ensure};
+use monitor_core::capture::Command;
+use monitor_core::engine::Pending;
+use monitor_core::observation::thread::State;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -36,11 +39,13 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "no_bpf")]
     bpf: bool,
     #[command(flatten)]
+    capturing: Capturing,
+    #[command(flatten)]
     printing: Printing,
     #[command(flatten)]
     analysis: Analysis,
     #[command(flatten)]
-    asking: Asking,
+    daemon_flags: DaemonFlags,
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
@@ -48,8 +53,9 @@ pub fn run(arguments: Arguments) -> Outcome {
     let living = descendants.iter().filter(|pid| table::is_alive(**pid));
     let pids = arguments.pid.iter().chain(living).copied().collect();
     let may_look = rustix::process::geteuid().is_root();
-    let is_tuned = arguments.bpf || arguments.analysis.is_tuned();
-    if let Some(daemon) = arguments.asking.begin(pids, true, is_tuned)? {
+    let is_tuned =
+        arguments.bpf || arguments.analysis.is_tuned() || arguments.capturing.capture.is_some();
+    if let Some(daemon) = arguments.daemon_flags.begin(pids, true, is_tuned)? {
         let report = daemon.verdict()?.report;
         // The daemon gives an MPI job minutes to move, and root need not wait for that.
         let knows_better = may_look && !report.jobs.is_empty() && report.findings.is_empty();
@@ -57,45 +63,69 @@ pub fn run(arguments: Arguments) -> Outcome {
             return print_with_history(report, &arguments.printing);
         }
     }
-    let probes = probes::Options { level: Level::Look, follow_forks: false, ..BY_HAND };
+    let probes = probes::Options { level: Level::Look, follow_forks: false, ..INTERACTIVE };
     let threads = arguments.pid.iter().chain(&descendants).filter_map(|pid| table::stat(*pid));
     let mut analysis = arguments.analysis;
     // Where BPF cannot be had, the report is to say so.
     analysis.defers_bpf = !arguments.bpf
         && probes::support::is_at_hand()
         && threads.map(|stat| stat.num_threads).sum::<i64>() <= FEW_THREADS;
-    let mut watch = analysis.watch(&arguments.pid, probes, &[])?;
-    descendants.into_iter().for_each(|pid| watch.observer.add(pid));
-    let report = examine(&mut watch)?;
+    let mut session = analysis.watch(&arguments.pid, probes, &[])?;
+    descendants.into_iter().for_each(|pid| session.host.add(pid));
+    arguments.capturing.start(&mut session, Command::Inspect)?;
+    let report = examine(&mut session)?;
     let pids = words::list(&arguments.pid, 3);
     ensure!(
-        !watch.is_over(),
+        !session.is_over(),
         "pid {pids} exited while it was being inspected; use `monitor record` to watch a process to its end"
     );
     arguments.printing.print(&report)?;
+    Capturing::finish(session.capture.take())?;
     super::outcome([&report])
 }
 
-/// Looks for as long as it takes to judge what is under way.
-pub(super) fn examine(watch: &mut Watch) -> Result<Report> {
-    let (mut pause, limit) = (PAUSES.0, watch.thresholds.time_to_decide());
-    if watch.observer.watched().any(|process| process.job.is_some()) {
-        watch.observer.load_probes()?;
+/// Looks for as long as it takes to decide about what is under way.
+pub(super) fn examine(session: &mut Session) -> Result<Report> {
+    if session.host.watched().any(|process| process.job.is_some()) {
+        session.host.load_probes()?;
     }
-    look_twice(watch)?;
-    if !is_conclusive(watch) && watch.observer.load_probes()? {
-        watch.start_over();
-        look_twice(watch)?;
+    look_twice(session)?;
+    if !is_conclusive(session) && session.host.load_probes()? {
+        look_twice(session)?;
     }
+    let stop = super::stop_flag()?;
+    let waited = await_waits(session, &stop)? | await_jobs(session, &stop)?;
+    if waited {
+        session.step(Detail::AllThreads)?;
+    }
+    Ok(session.engine.inspection().to_text())
+}
 
-    // Waits that are under way get the time to clear, or to prove that they do not.
-    let (begun_by, mut explained) = (watch.snapshot.seen.at, false);
-    let (mut watched_on, stop) = (false, super::stop_flag()?);
-    while rules::is_undecided(&watch.snapshot, watch.thresholds, &watch.findings, begun_by)
-        && !stop.load(Ordering::Relaxed)
-        && clock::now() - begun_by < limit
-    {
-        if clock::now() - begun_by > QUICK && !std::mem::replace(&mut explained, true) {
+fn look_twice(session: &mut Session) -> Result<()> {
+    session.step(Detail::AllThreads)?;
+    std::thread::sleep(PAUSES.0);
+    session.step(Detail::AllThreads).map(drop)
+}
+
+fn pending(session: &Session) -> Option<Pending> {
+    session.engine.pending(|_| true)
+}
+
+/// Whether the registers that only BPF gives would add nothing.
+fn is_conclusive(session: &Session) -> bool {
+    let seen = &session.engine.snapshot().seen;
+    session.host.has_exact_stacks()
+        && seen.threads.values().all(|thread| thread.state != State::Running)
+        && seen.locks.values().all(|lock| lock.unknown_holders == 0)
+        && pending(session) != Some(Pending::Wait)
+}
+
+/// Returns whether there was anything to wait for.
+fn await_waits(session: &mut Session, stop: &AtomicBool) -> Result<bool> {
+    let (began, limit) = (clock::now(), session.engine.settings().thresholds.time_to_decide());
+    let (mut pause, mut waited, mut explained) = (PAUSES.0, false, false);
+    while pending(session) == Some(Pending::Wait) && !stop.load(Ordering::Relaxed) {
+        if clock::now() - began > QUICK && !std::mem::replace(&mut explained, true) {
             say(format!(
                 "threads are waiting for a lock; watching for up to {} to see if it moves (Ctrl-C reports now)",
                 words::duration(limit)
@@ -103,39 +133,17 @@ pub(super) fn examine(watch: &mut Watch) -> Result<Report> {
         }
         pause = PAUSES.1.min(pause * 2);
         std::thread::sleep(pause);
-        watch.look(Detail::Locks)?;
-        watched_on = true;
+        session.step(Detail::Locks)?;
+        waited = true;
     }
-    watched_on |= await_jobs(watch, &stop)?;
-    if watched_on {
-        watch.look(Detail::AllThreads)?;
-    }
-    // A waiter that wakes now and then can be missing from any one look.
-    let findings =
-        if watch.findings.is_empty() { watch.ledger.open() } else { watch.findings.clone() };
-    Ok(watch.report(findings))
-}
-
-fn look_twice(watch: &mut Watch) -> Result<()> {
-    watch.look(Detail::AllThreads)?;
-    std::thread::sleep(PAUSES.0);
-    watch.look(Detail::AllThreads).map(drop)
-}
-
-/// Whether the registers that only BPF gives would add nothing.
-fn is_conclusive(watch: &Watch) -> bool {
-    let seen = &watch.snapshot.seen;
-    watch.observer.has_exact_stacks()
-        && seen.threads.values().all(|thread| thread.state != State::Running)
-        && seen.locks.values().all(|lock| lock.unknown_holders == 0)
-        && !rules::is_undecided(&watch.snapshot, watch.thresholds, &watch.findings, seen.at)
+    Ok(waited)
 }
 
 /// Returns whether there was anything to wait for.
-fn await_jobs(watch: &mut Watch, stop: &AtomicBool) -> Result<bool> {
-    let (began, stall) = (clock::now(), watch.thresholds.stall);
-    let (waits, mut explained) = (watch.has_undecided_job(), false);
-    while watch.has_undecided_job()
+fn await_jobs(session: &mut Session, stop: &AtomicBool) -> Result<bool> {
+    let (began, stall) = (clock::now(), session.engine.settings().thresholds.stall);
+    let (waits, mut explained) = (pending(session).is_some(), false);
+    while pending(session).is_some()
         && clock::now() - began < stall + PROBE_ALLOWANCE
         && !stop.load(Ordering::Relaxed)
     {
@@ -143,7 +151,7 @@ fn await_jobs(watch: &mut Watch, stop: &AtomicBool) -> Result<bool> {
             say(format!("watching for about {} to see if the job moves", words::duration(stall)));
         }
         std::thread::sleep(JOB_PAUSE);
-        watch.look(Detail::Locks)?;
+        session.step(Detail::Locks)?;
     }
     Ok(waits)
 }

@@ -1,21 +1,23 @@
 //! The command line: one file for each command, wiring only.
 
-mod asking;
 mod daemon;
+mod daemon_flags;
 mod doctor;
 mod examples;
-pub(crate) mod flags;
+mod flags;
 mod generate;
 mod incidents;
 mod inspect;
 mod job;
 mod launch;
 mod record;
+mod replay;
 mod show;
 mod top;
 
-use crate::report::{Report, printable};
-use anyhow::Result;
+use crate::render::escape::printable;
+use crate::render::types::Report;
+use anyhow::{Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::Write;
@@ -25,8 +27,8 @@ use std::sync::atomic::AtomicBool;
 
 /// Who holds the lock, since when, taken where, doing what, and who waits.
 ///
-/// The watched process is never stopped. inspect, record and show exit with 0 if there is no
-/// finding, 1 if there is one, and 2 on trouble.
+/// The watched process is never stopped. inspect, record, job, show and replay exit with 0 if
+/// there is no finding, 1 if there is one, and 2 on trouble.
 #[derive(Parser)]
 #[command(name = "monitor", version)]
 struct Cli {
@@ -63,6 +65,8 @@ enum Command {
     Incidents(incidents::Arguments),
     /// Print saved reports, merging those of one MPI job
     Show(show::Arguments),
+    /// Diagnose again from a capture, on any machine and without root
+    Replay(replay::Arguments),
     /// Try what works on this machine, and say how to get what does not
     Doctor(doctor::Arguments),
     #[command(hide = true)]
@@ -95,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Job(arguments) => job::run(arguments),
         Command::Incidents(arguments) => incidents::run(arguments),
         Command::Show(arguments) => show::run(arguments),
+        Command::Replay(arguments) => replay::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::SymbolHelper => crate::symbols::serve().map(|()| false),
         Command::Generate(arguments) => generate::run(arguments),
@@ -138,15 +143,19 @@ fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-/// The lack of a finding is no success if a process could not be read.
-fn outcome<'a>(reports: impl IntoIterator<Item = &'a Report> + Clone) -> Outcome {
-    let found = reports.clone().into_iter().any(|report| !report.findings.is_empty());
-    match reports.into_iter().flat_map(|report| &report.processes).find(|it| it.unreadable) {
-        Some(process) if !found => anyhow::bail!(
-            "reading the memory of pid {} blocks, so there is no verdict; check its file systems, \
-             and try again",
-            process.pid
+/// The lack of a finding is no success if something could not be seen.
+fn outcome<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Outcome {
+    use monitor_core::report::Outcome::*;
+    match reports.into_iter().map(Report::outcome).min() {
+        Some(Found) => Ok(true),
+        Some(Unreadable(pid)) => bail!(
+            "reading the memory of pid {pid} blocks, so there is no verdict; check its file \
+             systems, and try again"
         ),
-        _ => Ok(found),
+        Some(RanksUnknown) => bail!(
+            "cannot tell whether MPI calls complete; that needs BPF and root, or else \
+             `monitor daemon --allow-users` on each node"
+        ),
+        Some(NoFinding) | None => Ok(false),
     }
 }

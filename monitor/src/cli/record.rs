@@ -1,15 +1,18 @@
 //! `monitor record`
 
-use super::flags::{self, Analysis, BY_HAND, Printing, Probing};
+use super::flags::{Analysis, Capturing, Printing, Probing};
 use super::launch::Launch;
 use super::{Outcome, say};
-use crate::observe::Detail;
-use crate::report::files::Output;
-use crate::report::{contention, finding_text, profiles};
-use crate::rules::ledger::Change;
-use crate::rules::words;
-use crate::watch::Watch;
+use crate::collect::look::Detail;
+use crate::probes::INTERACTIVE;
+use crate::render::convert::ToText;
+use crate::render::{finding_text, profiles, words};
+use crate::report_file::Output;
+use crate::session::Session;
+use crate::units;
 use anyhow::Result;
+use monitor_core::capture::Command;
+use monitor_core::ledger::Change;
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -32,7 +35,7 @@ pub struct Arguments {
     )]
     pid: Vec<u32>,
     /// Stop after this long, rather than at Ctrl-C or the target's exit
-    #[arg(long, value_parser = flags::duration)]
+    #[arg(long, value_parser = units::duration)]
     duration: Option<Duration>,
     /// Save the report, for `monitor show`
     #[arg(long, short, value_name = "FILE")]
@@ -43,6 +46,8 @@ pub struct Arguments {
     /// Save the blame as folded stacks, for a flame graph
     #[arg(long, value_name = "FILE")]
     folded: Option<PathBuf>,
+    #[command(flatten)]
+    capturing: Capturing,
     #[command(flatten)]
     printing: Printing,
     #[command(flatten)]
@@ -62,8 +67,10 @@ pub fn run(arguments: Arguments) -> Outcome {
     let mut launch = launch.transpose()?;
     let pids = launch.as_ref().map_or(arguments.pid, |launch| vec![launch.child.id()]);
     let stop = super::stop_flag()?;
-    let mut watch = arguments.probing.watch(&pids, arguments.analysis, BY_HAND)?;
-    let mut processes: Vec<_> = watch.observer.watched().cloned().collect();
+    let mut session = arguments.probing.watch(&pids, arguments.analysis, INTERACTIVE)?;
+    arguments.capturing.start(&mut session, Command::Record)?;
+    // Before the command runs, so that the report names it however soon it exits.
+    let first_changes = session.step(Detail::Locks)?;
     say(format!("watching pid {}; Ctrl-C ends the recording", words::list(&pids, 4)));
     launch.as_mut().map(Launch::release).transpose()?;
 
@@ -72,31 +79,23 @@ pub fn run(arguments: Arguments) -> Outcome {
         on_terminal: std::io::stderr().is_terminal() && launch.is_none(),
         logged: started,
     };
+    progress.show(&session, &first_changes, Duration::ZERO);
     let remaining =
         || arguments.duration.map_or(PAUSE, |limit| limit.saturating_sub(started.elapsed()));
     // A short command is best caught early, while its memory map can still be read.
     let mut pause = PAUSE / 32;
-    while !stop.load(Ordering::Relaxed) && !watch.is_over() && !remaining().is_zero() {
+    while !stop.load(Ordering::Relaxed) && !session.is_over() && !remaining().is_zero() {
         std::thread::sleep(pause.min(remaining()));
         pause = PAUSE.min(pause * 2);
-        let changes = watch.step(Detail::Locks)?.changes;
-        progress.show(&watch, &changes, started.elapsed());
-        for process in &mut processes {
-            process.clone_from(
-                watch.snapshot.seen.processes.get(&process.pid).unwrap_or(&process.clone()),
-            );
-        }
+        let changes = session.step(Detail::Locks)?;
+        progress.show(&session, &changes, started.elapsed());
     }
-    watch.step(Detail::AllThreads)?;
+    session.step(Detail::AllThreads)?;
     progress.erase();
 
-    let ranking =
-        contention::rank(&watch.contention, started.elapsed(), watch.observer.coverage().cost);
-    let mut report = watch.report(watch.ledger.all());
-    processes.retain(|process| report.processes.iter().all(|it| it.pid != process.pid));
-    report.processes.extend(processes);
-    report.contention = Some(ranking.clone());
-    drop(watch);
+    let (report, capture) = (session.engine.recording().to_text(), session.capture.take());
+    let ranking = report.contention.clone().unwrap_or_default();
+    drop(session);
     if let Some(launch) = &mut launch {
         tell_fate(launch)?;
     }
@@ -105,6 +104,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     output.map(|file| file.write(&serde_json::to_vec(&report)?)).transpose()?;
     pprof.map(|file| file.write(&profiles::pprof(&ranking)?)).transpose()?;
     folded.map(|file| file.write(&profiles::folded(&ranking))).transpose()?;
+    Capturing::finish(capture)?;
     super::outcome([&report])
 }
 
@@ -124,20 +124,21 @@ struct Progress {
 }
 
 impl Progress {
-    fn show(&mut self, watch: &Watch, changes: &[Change], elapsed: Duration) {
+    fn show(&mut self, session: &Session, changes: &[Change], elapsed: Duration) {
         self.erase();
         for change in changes {
             if let Change::Opened(finding) = change {
-                say(finding_text::headline(finding));
+                say(finding_text::headline(&finding.to_text()));
             }
         }
-        let waits: u64 = watch.contention.locks.values().map(|lock| lock.waits.count()).sum();
+        let waits: u64 =
+            session.engine.contention().locks.values().map(|lock| lock.waits.count()).sum();
         let line = format!(
             "{}: {}, {}, {} open",
             words::duration(elapsed),
-            words::count(watch.snapshot.seen.threads.len(), "thread"),
+            words::count(session.engine.snapshot().seen.threads.len(), "thread"),
             words::count(waits as usize, "contended wait"),
-            words::count(watch.ledger.open().len(), "finding"),
+            words::count(session.engine.ledger().open().len(), "finding"),
         );
         if self.on_terminal {
             let _ = write!(std::io::stderr(), "{line}");

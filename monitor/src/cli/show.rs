@@ -2,9 +2,10 @@
 
 use super::Outcome;
 use super::flags::Printing;
-use crate::jobs::merge;
-use crate::report::files;
+use crate::render::verdict::wording;
+use crate::report_file;
 use anyhow::Result;
+use monitor_core::merge;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -18,9 +19,9 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Outcome {
     let mut reports =
-        arguments.files.iter().map(|file| files::load(file)).collect::<Result<Vec<_>>>()?;
+        arguments.files.iter().map(|file| report_file::load(file)).collect::<Result<Vec<_>>>()?;
     if merge::belong_together(&reports) {
-        reports = vec![merge::merge(reports, Vec::new())];
+        reports = vec![merge::merge(reports, Vec::new(), wording)];
     }
     for report in &reports {
         arguments.printing.print(report)?;

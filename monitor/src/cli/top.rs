@@ -1,14 +1,17 @@
 //! `monitor top`
 
 use super::Outcome;
-use super::asking::Asking;
-use super::flags::{self, Analysis, BY_HAND, Probing};
+use super::daemon_flags::DaemonFlags;
+use super::flags::{Analysis, Probing};
 use crate::daemon::incidents::DEFAULT_FOLDER;
-use crate::probes::{self, Level};
-use crate::top::source::{self, Depth, Remote, Subject, census, saved};
-use crate::top::{self, Start, Theme, View};
-use crate::watch::Watch;
-use crate::{process::table, rules::words};
+use crate::probes::{self, INTERACTIVE, Level};
+use crate::process::table;
+use crate::render::words;
+use crate::session::Session;
+use crate::top::source::{Depth, Remote, process_scan, saved};
+use crate::top::subject::Subject;
+use crate::top::{self, Start, Theme, View, source};
+use crate::units;
 use anyhow::{Result, bail, ensure};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -56,7 +59,7 @@ struct Access {
     #[command(flatten)]
     analysis: Analysis,
     #[command(flatten)]
-    asking: Asking,
+    daemon_flags: DaemonFlags,
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
@@ -84,7 +87,7 @@ fn find(what: &str, tree: bool, state_dir: &Path) -> Result<Start> {
     if what.contains('/') || what.ends_with(".json") {
         return load(what.as_ref());
     }
-    match &census::jobs_called(what)[..] {
+    match &process_scan::jobs_called(what)[..] {
         [] => {}
         [job] => return Ok(Start::Live(Subject::Job(job.clone()))),
         jobs => bail!(
@@ -92,7 +95,7 @@ fn find(what: &str, tree: bool, state_dir: &Path) -> Result<Start> {
             words::list(jobs.iter().map(|job| job.uid), 3)
         ),
     }
-    let mut pids = census::processes_called(what);
+    let mut pids = process_scan::processes_called(what);
     if pids.is_empty() {
         pids.extend(what.parse().ok().filter(|pid| table::is_alive(*pid)));
     }
@@ -114,29 +117,29 @@ fn find(what: &str, tree: bool, state_dir: &Path) -> Result<Start> {
 }
 
 fn delay(text: &str) -> Result<Duration> {
-    let delay = flags::duration(text)?;
+    let delay = units::duration(text)?;
     ensure!(delay >= Duration::from_millis(100), "it must be at least 100ms");
     Ok(delay)
 }
 
 impl source::Access for Access {
-    fn watch(&self, pids: &[u32], depth: Depth) -> Result<(Watch, Level)> {
-        let asked = self.probing.overrides(&self.analysis).probes.unwrap_or(BY_HAND.level);
+    fn watch(&self, pids: &[u32], depth: Depth) -> Result<(Session, Level)> {
+        let asked = self.probing.overrides(&self.analysis).probes.unwrap_or(INTERACTIVE.level);
         let level = match depth {
-            Depth::Survey => Level::Look,
+            Depth::Overview => Level::Look,
             Depth::AsAsked => asked,
             Depth::Deep => Level::Deep,
             Depth::Shallow => asked.min(Level::Locks),
         };
         ensure!(level == Level::Look || !self.analysis.no_bpf, "it needs BPF; drop --no-bpf");
-        let defaults = probes::Options { follow_forks: depth != Depth::Survey, ..BY_HAND };
+        let defaults = probes::Options { follow_forks: depth != Depth::Overview, ..INTERACTIVE };
         Ok((self.probing.at(level).watch(pids, self.analysis.clone(), defaults)?, level))
     }
 
     fn daemon(&self, pids: &[u32], notes: &mut Vec<String>) -> Result<Option<Remote>> {
         let is_tuned = self.probing.is_tuned(&self.analysis);
         let note = |reason| notes.push(format!("This is {reason}."));
-        let daemon = self.asking.clone().begin_telling(pids.into(), true, is_tuned, note)?;
+        let daemon = self.daemon_flags.clone().begin_telling(pids.into(), true, is_tuned, note)?;
         Ok(daemon.map(|it| Remote::new(it.socket, it.request, it.answer)))
     }
 }

@@ -1,6 +1,6 @@
 //! What a node sends back, as lines that stay whole among other output.
 
-use crate::report::Report;
+use crate::render::types::Report;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 

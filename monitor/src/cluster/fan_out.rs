@@ -145,14 +145,14 @@ impl Drop for Launches {
 struct Inbox {
     launcher: Launcher,
     indexes: HashMap<String, usize>,
-    nodes: Vec<Heard>,
+    nodes: Vec<NodeOutput>,
     unanswered: usize,
     /// Output that is no answer, and names no node.
     message: String,
 }
 
 #[derive(Default)]
-struct Heard {
+struct NodeOutput {
     text: String,
     answer: Option<Answer>,
     message: String,
@@ -163,7 +163,7 @@ impl Inbox {
         Self {
             launcher,
             indexes: nodes.iter().cloned().zip(0..).collect(),
-            nodes: nodes.iter().map(|_| Heard::default()).collect(),
+            nodes: nodes.iter().map(|_| NodeOutput::default()).collect(),
             unanswered: nodes.len(),
             message: String::new(),
         }
@@ -211,7 +211,7 @@ impl Inbox {
     }
 
     fn outcomes(&mut self, timed_out: bool) -> Vec<Result<answer::NodeView, Failure>> {
-        let outcome = |heard: Heard| match heard.answer {
+        let outcome = |heard: NodeOutput| match heard.answer {
             Some(answer) => answer.map_err(|message| {
                 let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into();
                 Failure { message, timed_out: false }
@@ -250,7 +250,7 @@ fn append(message: &mut String, line: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::Report;
+    use crate::render::types::Report;
 
     fn lines(node: &str, note: &str) -> String {
         let report = Report { notes: vec![note.repeat(500)], ..Report::default() };

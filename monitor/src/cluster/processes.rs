@@ -1,8 +1,9 @@
 //! A job's processes on this node, where no scheduler can be asked for them.
 
 use super::pbs;
-use crate::jobs::identity::{self, Clues};
 use crate::process::{environment, read_text, table};
+use monitor_core::mpi::identity;
+use monitor_core::mpi::identity::Clues;
 use std::os::unix::fs::MetadataExt;
 
 pub struct Member {
@@ -20,16 +21,10 @@ pub fn search(id: Option<&str>, owner: Option<u32>) -> Vec<Member> {
     let candidates = table::pids().into_iter().filter(|pid| !ours.contains(pid));
     let members = candidates.filter_map(|pid| {
         let uid = table::user(pid).filter(|uid| owner.is_none_or(|owner| owner == *uid))?;
-        let program = table::program(pid)?;
-        let variables = environment::variables(pid);
+        let (clues, _) = environment::job_clues(pid, pid)?;
         let member = identity::identify(&Clues {
-            has_mpi: identity::claims_a_rank(&variables),
-            environment: variables,
-            program,
-            uid,
-            cgroups: read_text(format!("/proc/{pid}/cgroup")).unwrap_or_default(),
-            step_daemon: environment::slurm_step(pid),
-            launcher: None,
+            has_mpi: identity::claims_a_rank(&clues.environment),
+            ..clues
         })?;
         let is_wanted = match id {
             Some(id) => member.id.is_some_and(|own| pbs::is_same_job(&own, id)),

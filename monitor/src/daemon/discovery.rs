@@ -1,25 +1,25 @@
 //! Finds the processes that the configuration selects.
 
 use super::config::{Config, Settings};
-use super::identity::{Identity, JOB_STARTERS};
 use super::role::PROCESS;
 use crate::process::handover::Lineage;
+use crate::process::identity::{Identity, JOB_STARTERS, Unverified};
 use crate::process::table;
-use crate::report::printable;
+use crate::render::escape::printable;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::DirEntryExt;
 use std::path::PathBuf;
 use tracing::warn;
 
 /// A new process is examined at this many scans, since it may be about to exec.
-const YOUTH: u32 = 5;
+const NEW_PROCESS_SCANS: u32 = 5;
 /// Older ones take turns, so that a crowded machine costs little more than an empty one.
 const OLD_PER_SCAN: usize = 100;
 /// A watched one is examined at every so many scans, and at once if its program or user changes.
-const REVIEW: u32 = 10;
+const SCANS_PER_REVIEW: u32 = 10;
 /// A reconfigure starts a new process for these.
 const REPLACED: [&str; 2] = ["slurmctld", "slurmd"];
-const MOST_WARNINGS: usize = 50;
+const MAX_WARNINGS: usize = 50;
 
 pub type Claims = BTreeMap<u32, Claim>;
 
@@ -39,12 +39,12 @@ pub struct Claim {
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupKey {
     pub settings: Settings,
-    pub company: Company,
+    pub kind: GroupKind,
 }
 
 /// Keeps users' programs, which can be slow to read on purpose, away from the controllers.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Company {
+pub enum GroupKind {
     Schedulers,
     JobStarters,
     /// One rule's processes, whose forks take its name.
@@ -90,7 +90,7 @@ impl Discovery {
 
     /// Has every process examined again, as a new configuration needs.
     pub fn reconsider(&mut self) {
-        self.known.values_mut().for_each(|known| known.scans = YOUTH - 1);
+        self.known.values_mut().for_each(|known| known.scans = NEW_PROCESS_SCANS - 1);
     }
 
     pub fn scan(&mut self, config: &Config) -> Claims {
@@ -110,11 +110,11 @@ impl Discovery {
                 Some(_) => {
                     let now = (table::executable(pid), table::effective_user(pid));
                     let before = std::mem::replace(&mut known.program_and_user, now);
-                    before != known.program_and_user || known.scans.is_multiple_of(REVIEW)
+                    before != known.program_and_user || known.scans.is_multiple_of(SCANS_PER_REVIEW)
                 }
                 None => pid as usize % turns == self.turn,
             };
-            if known.scans < YOUTH || is_due {
+            if known.scans < NEW_PROCESS_SCANS || is_due {
                 known.claim = self.examine(pid, config, known.claim.as_ref());
             }
             known.scans = known.scans.saturating_add(1);
@@ -136,7 +136,8 @@ impl Discovery {
                 .extend(successors.filter_map(|pid| Some((pid, table::stat(pid)?.starttime))));
         }
         for pid in self.named.keys() {
-            let is_replaceable = || Some(REPLACED.contains(&Identity::read(*pid)?.namesake()?));
+            let is_replaceable =
+                || Some(REPLACED.contains(&Identity::read(*pid)?.scheduler_name()?));
             if !self.lineages.contains_key(pid) && is_replaceable() == Some(true) {
                 self.lineages.extend(Lineage::of(*pid).map(|lineage| (*pid, lineage)));
             }
@@ -145,7 +146,7 @@ impl Discovery {
 
     fn examine(&mut self, pid: u32, config: &Config, before: Option<&Claim>) -> Option<Claim> {
         let process = Identity::read(pid)?;
-        let scheduler = process.namesake().filter(|name| {
+        let scheduler = process.scheduler_name().filter(|name| {
             // A daemon on a file server that has died since must stay in sight.
             let proven = before.is_some_and(|it| it.is_scheduler && it.target == *name);
             self.is_genuine(&process, config, proven)
@@ -156,10 +157,10 @@ impl Discovery {
             return None;
         }
         let target = scheduler.or(rule.map(|rule| &*rule.name)).unwrap_or(PROCESS);
-        let company = match scheduler {
-            Some(name) if JOB_STARTERS.contains(&name) => Company::JobStarters,
-            Some(_) => Company::Schedulers,
-            None => Company::Target(target.into()),
+        let kind = match scheduler {
+            Some(name) if JOB_STARTERS.contains(&name) => GroupKind::JobStarters,
+            Some(_) => GroupKind::Schedulers,
+            None => GroupKind::Target(target.into()),
         };
         let settings = rule.map_or(&config.defaults, |rule| &rule.settings).clone();
         Some(Claim {
@@ -167,30 +168,26 @@ impl Discovery {
             target: target.into(),
             is_scheduler: scheduler.is_some(),
             discovered: !named,
-            group: GroupKey { settings, company },
+            group: GroupKey { settings, kind },
         })
     }
 
-    /// The owner is checked first, so that no file of an ordinary user's choosing is touched.
+    /// Warns once about a program that has a daemon's name and is not proved to be one.
     fn is_genuine(&mut self, process: &Identity, config: &Config, proven: bool) -> bool {
         let Some(uid) = process.uid() else { return false };
-        let doubt = if !config.is_system_user(uid) {
-            format!(
-                "user {uid} runs it; if that is the scheduler's account, add it to system_users"
-            )
-        } else if proven || process.is_installed_by_root() == Some(true) {
-            return true;
-        } else {
-            "root alone must own it and its folders, outside any container; fix that, or add a [[target]]".into()
-        };
+        let doubt = match process.verify_daemon(|uid| config.is_system_user(uid), proven) {
+Ok(()) => return true,
+Err(Unverified::RunByUser(uid)) => format!("user {uid} runs it; if that is the scheduler's account, add it to system_users"),
+Err(Unverified::NotInstalledByRoot) => "root alone must own it and its folders, outside any container; fix that, or add a [[target]]".into(),
+};
         let warning =
             format!("{} is not taken for a scheduler daemon: {doubt}", process.executable);
         // A daemon's fork takes on a user's identity just before it becomes that user's job.
-        let is_starting_job = process.namesake().is_some_and(|it| JOB_STARTERS.contains(&it))
+        let is_starting_job = process.scheduler_name().is_some_and(|it| JOB_STARTERS.contains(&it))
             && !config.is_system_user(uid);
         if !is_starting_job
             && process.is_current()
-            && self.warned.len() < MOST_WARNINGS
+            && self.warned.len() < MAX_WARNINGS
             && self.warned.insert(warning.clone())
         {
             warn!("{}", printable(&warning));

@@ -8,18 +8,21 @@ pub mod config;
 pub(crate) mod discovery;
 mod group;
 mod heap;
-pub mod history;
-pub(crate) mod identity;
+
 pub mod incidents;
 mod metrics;
+mod notice;
 mod restarts;
 pub mod role;
 mod service;
 pub mod socket;
 mod supervisor;
+#[cfg(test)]
+mod tests;
+mod view;
 pub mod web;
 
-use crate::watch::Watch;
+use crate::session::Session;
 use anyhow::Result;
 use config::{Config, Overrides, Settings};
 use discovery::{Claims, Discovery};
@@ -43,7 +46,7 @@ pub struct Options {
     pub start_watch: Box<StartWatch>,
 }
 
-pub type StartWatch = dyn Fn(&[u32], &Settings) -> Result<Watch> + Send + Sync;
+pub type StartWatch = dyn Fn(&[u32], &Settings) -> Result<Session> + Send + Sync;
 
 /// What the threads share. No lock is held across anything that can block.
 struct Shared {
@@ -102,12 +105,12 @@ impl Shared {
     }
 
     /// The claims, with the configuration that they follow from.
-    fn orders(&self) -> (Arc<Claims>, Arc<Config>) {
+    fn claims_and_config(&self) -> (Arc<Claims>, Arc<Config>) {
         let claims = lock(&self.claims);
         (claims.clone(), self.config())
     }
 
-    fn set_orders(&self, new_claims: Arc<Claims>, config: Config) {
+    fn set_claims_and_config(&self, new_claims: Arc<Claims>, config: Config) {
         let mut claims = lock(&self.claims);
         (*claims, *lock(&self.config)) = (new_claims, Arc::new(config));
     }

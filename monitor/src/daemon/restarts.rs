@@ -60,11 +60,11 @@ impl Restarts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::daemon::discovery::{Claim, Company, GroupKey};
+    use crate::daemon::discovery::{Claim, GroupKey, GroupKind};
 
     /// Each scan lists (pid, parent). A reconfigure started those from 100 up.
     fn count(scans: &[&[(u32, u32)]]) -> usize {
-        let group = GroupKey { settings: Default::default(), company: Company::Schedulers };
+        let group = GroupKey { settings: Default::default(), kind: GroupKind::Schedulers };
         let claim = Claim {
             start_ticks: 0,
             target: "munged".into(),

@@ -1,13 +1,13 @@
 //! The main loop: discovery, the life of the groups, reloads and shutdown.
 
-use super::alerts::Pager;
+use super::alerts::Notifier;
 use super::config::{Config, Overrides};
 use super::discovery::{Claims, Discovery, GroupKey};
 use super::restarts::Restarts;
 use super::service::{self, Signals};
 use super::{Shared, group, lock, socket, web};
 use crate::process::{handover, table};
-use crate::report::printable;
+use crate::render::escape::printable;
 use anyhow::Result;
 use sd_notify::NotifyState;
 use std::path::PathBuf;
@@ -36,7 +36,7 @@ pub struct Supervisor {
     restarts: Restarts,
     sources: Sources,
     web: web::Handle,
-    pager: Pager,
+    notifier: Notifier,
     groups: Vec<(Arc<group::Handle>, JoinHandle<()>)>,
     /// Loading may wait for a user directory, so it runs aside.
     reloading: Option<mpsc::Receiver<Loaded>>,
@@ -49,9 +49,9 @@ impl Supervisor {
         sources: Sources,
         web: web::Handle,
     ) -> Result<Self> {
-        let pager = Pager::start(shared.clone())?;
+        let notifier = Notifier::start(shared.clone())?;
         let (restarts, groups) = Default::default();
-        Ok(Self { shared, discovery, restarts, sources, web, pager, groups, reloading: None })
+        Ok(Self { shared, discovery, restarts, sources, web, notifier, groups, reloading: None })
     }
 
     pub fn run(mut self, signals: &Signals) {
@@ -61,7 +61,7 @@ impl Supervisor {
             }
             self.finish_reload();
             self.discover();
-            self.pager.update();
+            self.notifier.update();
             if self.groups.iter().all(|(group, _)| group.has_begun())
                 && !self.shared.ready.swap(true, Ordering::Relaxed)
             {
@@ -82,7 +82,7 @@ impl Supervisor {
         let mut claims = self.discovery.scan(&config);
         let parent = |pid| Some(table::stat(pid)?.ppid as u32);
         let restarted = self.restarts.update(&claims, parent, handover::was_started_by_one);
-        lock(&self.shared.metrics).take_census(&claims, &restarted);
+        lock(&self.shared.metrics).add_targets(&claims, &restarted);
         let guests = lock(&self.shared.guests).present();
         for (pid, claim) in socket::guests::claims(guests, &config) {
             claims.entry(pid).or_insert(claim);
@@ -90,12 +90,12 @@ impl Supervisor {
         let claims = Arc::new(claims);
         let before = std::mem::replace(&mut *lock(&self.shared.claims), claims.clone());
         self.groups.retain(|(_, thread)| !thread.is_finished());
-        self.staff(&claims, &before);
+        self.start_groups(&claims, &before);
         *lock(&self.shared.groups) = self.groups.iter().map(|(group, _)| group.clone()).collect();
     }
 
     /// Starts the groups that are missing, and wakes those that have a new process.
-    fn staff(&mut self, claims: &Claims, before: &Claims) {
+    fn start_groups(&mut self, claims: &Claims, before: &Claims) {
         for (pid, claim) in claims {
             let serves = |group: &group::Handle| group.key == claim.group && !group.is_stopping();
             match self.groups.iter().find(|(group, _)| serves(group)) {
@@ -140,7 +140,7 @@ impl Supervisor {
         self.shared.incidents.set_limit(config.incident_bytes);
         self.discovery.reconsider();
         let claims = Arc::new(self.discovery.scan(&config));
-        self.shared.set_orders(claims.clone(), config);
+        self.shared.set_claims_and_config(claims.clone(), config);
         // A group whose settings still apply keeps its history and its findings.
         let is_wanted = |key: &GroupKey| claims.values().any(|claim| claim.group == *key);
         for (group, thread) in self.groups.iter().filter(|(group, _)| !is_wanted(&group.key)) {

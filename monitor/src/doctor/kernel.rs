@@ -1,10 +1,11 @@
 //! The BPF features, tried by loading the real programs and pointing them at the monitor.
 
-use super::patient::Patient;
+use super::test_process::TestProcess;
 use super::{Check, Group, Status, Topic, Trial, permissions};
-use crate::cli::flags::BY_HAND;
 use crate::features::Feature;
-use crate::probes::{Kernel, Level, Options, WaitSource, memlock, self_check, support};
+use crate::probes::{
+    INTERACTIVE, Kernel, Level, Options, WaitSource, memlock, self_check, support,
+};
 use crate::process::threads::Reading;
 use anyhow::{Result, anyhow, bail};
 
@@ -90,7 +91,7 @@ const UPROBES: Topic = Topic {
 type Load = Result<Result<Kernel>, &'static str>;
 
 /// Also gives the child as the task iterator sees it, if that works.
-pub fn check(patient: &Patient) -> (Vec<Check>, Option<Reading>) {
+pub fn check(child: &TestProcess) -> (Vec<Check>, Option<Reading>) {
     memlock::raise();
     let may_load = support::bpf().map_err(|_| permissions::BPF.name);
     let btf = BTF.judge(support::btf().map(drop));
@@ -108,7 +109,7 @@ pub fn check(patient: &Patient) -> (Vec<Check>, Option<Reading>) {
 
     let load = |level, wait_source| {
         let follow_forks = level > Level::Look;
-        basics.map(|()| Kernel::load(Options { level, wait_source, follow_forks, ..BY_HAND }))
+        basics.map(|()| Kernel::load(Options { level, wait_source, follow_forks, ..INTERACTIVE }))
     };
     // Loading takes a while, so the first load that works serves all the trials that it can.
     let by_scheduler = load(Level::Deep, WaitSource::Sched);
@@ -123,7 +124,7 @@ pub fn check(patient: &Patient) -> (Vec<Check>, Option<Reading>) {
     let iterator = TASK_ITERATOR.judge_trial(try_with(&any, |it| uses(it, Feature::TaskIterator)));
     checks.extend([iterator, waits, futex, uprobes]);
     let read =
-        |kernel: &Kernel| kernel.watch(patient.pid(), false).and_then(|()| kernel.task_records());
+        |kernel: &Kernel| kernel.watch(child.pid(), false).and_then(|()| kernel.task_records());
     let record = loaded(&any).filter(|it| it.has_iterator()).and_then(|it| read(it).ok()?.pop());
     (checks, record.as_ref().map(Reading::from))
 }

@@ -1,19 +1,19 @@
 //! Tries each permission, kernel feature and symbol source, on the monitor and a child of its own.
 
 mod kernel;
-mod patient;
 mod permissions;
 mod proc_files;
 mod symbols;
+mod test_process;
 pub mod text;
 
-use crate::probes::support::brief;
+use crate::error;
 use anyhow::Result;
-use patient::Patient;
 use serde::Serialize;
+use test_process::TestProcess;
 
 #[derive(Serialize)]
-pub struct Checkup {
+pub struct DoctorReport {
     pub version: u32,
     pub kernel: String,
     pub architecture: &'static str,
@@ -70,15 +70,15 @@ struct Topic {
 /// A trial's outcome, or the name of the check that stands in its way.
 type Trial = Result<Result<()>, &'static str>;
 
-pub fn examine() -> Result<Checkup> {
+pub fn examine() -> Result<DoctorReport> {
     crate::features::check_switch()?;
-    let patient = Patient::start()?;
-    let mut checks = permissions::check(&patient);
-    let (bpf_checks, reading) = kernel::check(&patient);
+    let child = TestProcess::start()?;
+    let mut checks = permissions::check(&child);
+    let (bpf_checks, reading) = kernel::check(&child);
     checks.extend(bpf_checks);
-    checks.extend(proc_files::check(&patient));
-    checks.extend(symbols::check(&patient, reading));
-    Ok(Checkup {
+    checks.extend(proc_files::check(&child));
+    checks.extend(symbols::check(&child, reading));
+    Ok(DoctorReport {
         version: 1,
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
         architecture: std::env::consts::ARCH,
@@ -86,7 +86,7 @@ pub fn examine() -> Result<Checkup> {
     })
 }
 
-impl Checkup {
+impl DoctorReport {
     pub fn with_status(&self, status: Status) -> impl Iterator<Item = &Check> {
         self.checks.iter().filter(move |check| check.status == status)
     }
@@ -100,7 +100,7 @@ impl Topic {
     fn judge_trial(&self, trial: Trial) -> Check {
         let (status, cause) = match trial {
             Ok(Ok(())) => (Status::Ok, None),
-            Ok(Err(error)) => (self.if_absent, Some(cause_of(&error))),
+            Ok(Err(error)) => (self.if_absent, Some(error::cause(&error))),
             Err(needed) => (Status::Untried, Some(format!("needs {needed}"))),
         };
         let is_absent = status == self.if_absent;
@@ -114,9 +114,4 @@ impl Topic {
             remedy: is_absent.then_some(self.remedy),
         }
     }
-}
-
-/// The topic has its own remedy, so one that ends the message is left out.
-fn cause_of(error: &anyhow::Error) -> String {
-    error.to_string().split_once("; ").map_or_else(|| brief(error), |(cause, _)| cause.to_owned())
 }

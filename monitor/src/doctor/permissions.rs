@@ -1,7 +1,8 @@
 //! What this user may do.
 
-use super::patient::Patient;
-use super::{Check, Group::Permissions, Status, Topic};
+use super::Group::Permissions;
+use super::test_process::TestProcess;
+use super::{Check, Status, Topic};
 use crate::probes::support;
 use crate::process::read_text;
 use anyhow::{Context, Result, bail, ensure};
@@ -46,20 +47,20 @@ pub const BPF: Topic = Topic {
              running.",
 };
 
-pub fn check(patient: &Patient) -> Vec<Check> {
+pub fn check(child: &TestProcess) -> Vec<Check> {
     vec![
-        MEMORY.judge(memory(patient)),
+        MEMORY.judge(memory(child)),
         OWN_PROCESSES.judge(own_processes()),
         OTHER_USERS.judge(holds(CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH)),
         BPF.judge(support::bpf()),
     ]
 }
 
-pub fn memory(patient: &Patient) -> Result<()> {
-    let space = crate::process::address_space::AddressSpace::read(patient.memory())?;
+pub fn memory(child: &TestProcess) -> Result<()> {
+    let space = crate::process::address_space::AddressSpace::read(child.memory())?;
     let stack = space.mappings.iter().find(|mapping| mapping.path == "[stack]");
     let top = stack.context("the child has no stack")?.end;
-    ensure!(!patient.memory().read(top - 1, 1).is_empty(), "process_vm_readv was refused");
+    ensure!(!child.memory().read(top - 1, 1).is_empty(), "process_vm_readv was refused");
     Ok(())
 }
 

@@ -1,10 +1,11 @@
 //! The kernel features that need no BPF.
 
-use super::patient::Patient;
-use super::{Check, Group::Kernel, Status, Topic, permissions};
-use crate::model::thread::ThreadId;
+use super::Group::Kernel;
+use super::test_process::TestProcess;
+use super::{Check, Status, Topic, permissions};
 use crate::process::{cpus, sampler, sockets, threads};
 use anyhow::{Context, Result, bail, ensure};
+use monitor_core::observation::ids::ThreadId;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -54,11 +55,11 @@ const SOCKET_PEERS: Topic = Topic {
     remedy: "Run `modprobe unix_diag`.",
 };
 
-pub fn check(patient: &Patient) -> Vec<Check> {
-    let pid = patient.pid();
+pub fn check(child: &TestProcess) -> Vec<Check> {
+    let pid = child.pid();
     let reading = threads::from_proc(pid).pop().unwrap_or_default();
     let call = reading.syscall.map(drop).context("/proc/PID/syscall cannot be read");
-    let may_read = permissions::memory(patient).map_err(|_| permissions::MEMORY.name);
+    let may_read = permissions::memory(child).map_err(|_| permissions::MEMORY.name);
     let times = cpus::times(ThreadId { pid, tid: pid });
     vec![
         PERF_SAMPLING.judge(sample()),

@@ -1,12 +1,12 @@
 //! Where stacks and names come from, tried on the child's own stack and C library.
 
-use super::patient::Patient;
+use super::test_process::TestProcess;
 use super::{Check, Group, Status, Topic, permissions};
-use crate::model::stack::{Capture, Stack};
 use crate::process::address_space::AddressSpace;
 use crate::process::threads::{self, Reading};
 use crate::symbols::{DECODES_FUNCTIONS, Options, Symbols};
 use anyhow::{Context, Result, ensure};
+use monitor_core::observation::stack::{Stack, StackCopy};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 const LOCK_FUNCTION: &str = "pthread_mutex_lock";
@@ -71,15 +71,15 @@ const DECODING: Topic = Topic {
     remedy: "Only x86_64 has it. Keep slurmctld's symbols.",
 };
 
-pub fn check(patient: &Patient, reading: Option<Reading>) -> Vec<Check> {
+pub fn check(child: &TestProcess, reading: Option<Reading>) -> Vec<Check> {
     let mut checks = Vec::new();
     let mut symbols = Symbols::start(Options::default()).map_err(|error| {
         checks.push(HELPER.judge(Err(error)));
         HELPER.name
     });
     checks.extend(symbols.is_ok().then(|| HELPER.judge(Ok(()))));
-    let space = permissions::memory(patient)
-        .and_then(|()| Ok(AddressSpace::read(patient.memory())?))
+    let space = permissions::memory(child)
+        .and_then(|()| Ok(AddressSpace::read(child.memory())?))
         .map_err(|_| permissions::MEMORY.name);
     type Test<'a> = &'a dyn Fn(&mut Symbols, &AddressSpace) -> Result<()>;
     let unwinds: Test = &|symbols, space| stack(symbols, space, &reading);
@@ -113,10 +113,10 @@ fn with_note(error: anyhow::Error, symbols: &mut Symbols) -> anyhow::Error {
 fn stack(symbols: &mut Symbols, space: &AddressSpace, reading: &Option<Reading>) -> Result<()> {
     let reading = reading.clone().or_else(|| threads::from_proc(space.memory.pid).pop());
     let registers = reading.and_then(|it| it.registers).context("no registers")?;
-    let capture = Capture { registers, bytes: space.memory.read(registers.sp, 16 << 10) };
+    let capture = StackCopy { registers, bytes: space.memory.read(registers.sp, 16 << 10) };
     let Stack { frames, truncated, .. } =
         symbols.unwind(space, &[capture], true).pop().unwrap_or_default().stack;
-    ensure!(!truncated, "it ends after {}", crate::rules::words::count(frames.len(), "frame"));
+    ensure!(!truncated, "it ends after {}", crate::render::words::count(frames.len(), "frame"));
     ensure!(frames.iter().any(|frame| frame.function.is_some()), "no frame has a name");
     Ok(())
 }

@@ -1,14 +1,14 @@
 //! The checkup in words: the verdict, then each check, with the cost and remedy of what is absent.
 
-use super::{Check, Checkup, Status};
-use crate::report::printable;
+use super::{Check, DoctorReport, Status};
+use crate::render::escape::printable;
 use itertools::Itertools;
 
 const WIDTH: usize = 80;
 /// Where a check's name starts.
 const INDENT: usize = 12;
 
-pub fn render(checkup: &Checkup) -> String {
+pub fn render(checkup: &DoctorReport) -> String {
     let mut lines = wrap(&verdict(checkup), 0);
     for (group, checks) in &checkup.checks.iter().chunk_by(|check| check.group) {
         lines.extend([String::new(), format!("{group:?}")]);
@@ -17,7 +17,7 @@ pub fn render(checkup: &Checkup) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
-fn verdict(checkup: &Checkup) -> String {
+fn verdict(checkup: &DoctorReport) -> String {
     let machine = format!("Linux {} on {}", checkup.kernel, checkup.architecture);
     let missing = checkup.with_status(Status::Missing).map(|check| check.name).join(", ");
     match checkup.with_status(Status::Untried).count() {

@@ -1,8 +1,10 @@
-//! A seeded mutation fuzzer. Each parser has a test named `fuzz_*`, beside it or in `reports`.
+//! A seeded mutation fuzzer. Each parser has a test named `fuzz_*`, beside it or in this folder.
 //!
 //! Those tests run a fixed number of rounds. `cargo xtask fuzz` sets `FUZZ_SECONDS` and
 //! `FUZZ_SEED`, and builds with overflow checks.
 
+pub mod captures;
+mod decoders;
 pub mod mutate;
 mod reports;
 

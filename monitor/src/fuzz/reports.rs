@@ -2,9 +2,12 @@
 
 use super::{Random, assert_harmless, mutate, run};
 use crate::daemon::incidents::{self, store};
-use crate::daemon::socket::protocol::{self, LARGEST_REQUEST, Request};
-use crate::jobs::merge;
-use crate::report::{Report, profiles, scope, text};
+use crate::daemon::socket::protocol::{self, MAX_REQUEST_BYTES, Request};
+use crate::render::types::Report;
+use crate::render::verdict::wording;
+use crate::render::{profiles, text};
+use monitor_core::merge;
+use monitor_core::report::scope;
 use serde::Deserialize;
 use serde_json::Value;
 use std::io::Write;
@@ -22,9 +25,13 @@ fn fuzz_reports() {
         |random| damaged(random, &seed),
         |json| {
             let Ok(report) = serde_json::from_str::<Report>(json) else { return false };
-            let merged =
-                merge::merge(vec![report.clone(), Report::deserialize(&seed).unwrap()], Vec::new());
-            for report in [merge::merge(vec![report.clone()], Vec::new()), merged, report] {
+            let merged = merge::merge(
+                vec![report.clone(), Report::deserialize(&seed).unwrap()],
+                Vec::new(),
+                wording,
+            );
+            for report in [merge::merge(vec![report.clone()], Vec::new(), wording), merged, report]
+            {
                 show(report);
             }
             true
@@ -59,7 +66,7 @@ fn fuzz_socket_requests() {
         client.write_all(&line.as_bytes()[..line.len().min(16 << 10)]).unwrap();
         drop(client);
         let deadline = Instant::now() + Duration::from_secs(60);
-        let envelope = protocol::receive(&server, LARGEST_REQUEST, deadline);
+        let envelope = protocol::receive(&server, MAX_REQUEST_BYTES, deadline);
         envelope.is_ok_and(|it| serde_json::from_value::<Request>(it.body).is_ok())
     });
 }

@@ -1,18 +1,17 @@
 //! Hands each program to the verifier, and attaches those that are not per process.
 
-use super::load::program;
 use super::{Level, Options, WaitSource, support};
 use crate::features::Feature;
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::Array;
-use aya::programs::{BtfTracePoint, Iter, TracePoint, UProbe};
+use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, TracePoint, UProbe};
 use aya::{Btf, Ebpf};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::thread::UnshareFlags;
 
 const TRACEFS: &str = "/sys/kernel/tracing";
 /// No kernel's stacks are larger.
-const LARGEST_KERNEL_STACK: u64 = 1 << 18;
+const MAX_KERNEL_STACK: u64 = 1 << 18;
 
 /// Every tracepoint but the one for forks.
 pub fn hooks(programs: &mut Ebpf, btf: &Btf, options: Options) -> Result<()> {
@@ -65,7 +64,7 @@ pub fn locate_registers(programs: &mut Ebpf, btf: &Btf) -> Result<()> {
     // The look-up is itself a system call.
     let distance = found.get(&0, 0)?;
     program::<BtfTracePoint>(programs, "locate_registers")?.unload()?;
-    ensure!((1..LARGEST_KERNEL_STACK).contains(&distance), "they are not on the kernel stack");
+    ensure!((1..MAX_KERNEL_STACK).contains(&distance), "they are not on the kernel stack");
     Ok(())
 }
 
@@ -100,4 +99,11 @@ fn mount_privately() -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::FS) }?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     mount("tracefs", TRACEFS, "tracefs", MountFlags::empty(), None)
+}
+
+pub fn program<'a, P>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    Ok(programs.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
 }

@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 const MAGIC: u16 = 0xEB9F;
 /// Deeper than any kernel nests its anonymous members or its type qualifiers.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 pub type TypeId = u32;
 
@@ -81,7 +81,7 @@ impl<'a> Types<'a> {
     /// The type and byte offset of a member such as `se.exec_start`.
     pub fn member(&self, structure: TypeId, path: &str) -> Option<(TypeId, u32)> {
         path.split('.').try_fold((structure, 0u32), |(outer, base), name| {
-            let (inner, offset) = self.direct_member(outer, name, DEEPEST)?;
+            let (inner, offset) = self.direct_member(outer, name, MAX_DEPTH)?;
             Some((inner, base.checked_add(offset)?))
         })
     }
@@ -115,7 +115,7 @@ impl<'a> Types<'a> {
 
     fn resolved(&self, id: TypeId) -> Option<(Record, &'a [u8])> {
         let chain = std::iter::successors(self.record(id), |(it, _)| self.record(it.size_or_type));
-        chain.take(DEEPEST).find(|(record, _)| !kind::ALIASES.contains(&record.kind()))
+        chain.take(MAX_DEPTH).find(|(record, _)| !kind::ALIASES.contains(&record.kind()))
     }
 
     fn record(&self, id: TypeId) -> Option<(Record, &'a [u8])> {

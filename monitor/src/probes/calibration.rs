@@ -3,8 +3,7 @@
 //! Most of the cost is the trap, which the programs cannot time from inside.
 
 use super::Shared;
-use super::sites::detach;
-use super::tracer::attach;
+use super::sites::{attach_hold_probe, detach};
 use crate::process::address_space::AddressSpace;
 use crate::process::memory::Memory;
 use anyhow::{Context, Result};
@@ -35,7 +34,7 @@ pub fn measure(shared: &Shared) -> Result<Costs> {
         let address = function as usize as u64;
         let code = space.mapping(address).context("the monitor's own code is not mapped")?;
         let offset = address - code.start + code.offset;
-        links.push(attach(shared, Path::new("/proc/self/exe"), offset, pid, cookie)?);
+        links.push(attach_hold_probe(shared, Path::new("/proc/self/exe"), offset, pid, cookie)?);
         let mut rounds: [_; ROUNDS] = std::array::from_fn(|_| {
             let start = Instant::now();
             (0..CALLS).for_each(|_| std::hint::black_box(function)());

@@ -1,13 +1,16 @@
 //! Loads the programs that a level needs, or the nearest that the kernel allows.
 
-use super::support::{self, brief};
-use super::{Fallback, Kernel, Level, Options, Shared, Table, WaitSource};
-use super::{attach, memlock, offsets, self_check};
+use super::{
+    Fallback, Kernel, Level, Options, Shared, Table, WaitSource, attach, memlock, offsets,
+    self_check, support,
+};
+use crate::error;
+use crate::error::with_remedy;
 use crate::features::Feature;
 use anyhow::{Context, Result, anyhow};
-use aya::programs::{Program, ProgramError};
-use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
+use aya::{Btf, EbpfLoader, Endianness, VerifierLogLevel};
 use aya_log::EbpfLogger;
+use monitor_core::observation::note::{KernelFeature, Note};
 use monitor_ebpf::settings::Settings;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -29,21 +32,18 @@ const HOLD_MAPS: [&str; 8] = [
     "ORDERS",
 ];
 
-const BY_SCHEDULER: &str = "waits were timed at the scheduler's tracepoints";
-const BY_PROC: &str = "frame pointers are worked out rather than read, and a thread that waits \
-                       for a CPU has no stack";
-const BY_WAITS: &str = "readers, hold times and lock orders are unknown";
-
 impl Kernel {
-    /// An error is one line: the cause, a semicolon, the remedy.
     pub fn load(options: Options) -> Result<Self> {
         support::privilege().map_err(|error| {
-            anyhow!("cannot load BPF programs: {error}; run as root, {OR_LOOK}")
+            with_remedy(
+                format!("cannot load BPF programs: {error}"),
+                format!("run as root, {OR_LOOK}"),
+            )
         })?;
         let raw_btf = support::btf().map_err(|error| {
-            anyhow!(
-                "cannot read the kernel's BTF: {error:#}; boot a kernel built with \
-                 CONFIG_DEBUG_INFO_BTF, {OR_LOOK}"
+            with_remedy(
+                format!("cannot read the kernel's BTF: {error:#}"),
+                format!("boot a kernel built with CONFIG_DEBUG_INFO_BTF, {OR_LOOK}"),
             )
         })?;
         memlock::raise();
@@ -54,7 +54,7 @@ impl Kernel {
             && let Ok(mut kernel) =
                 Self::load_with(Options { wait_source: WaitSource::Sched, ..options }, &raw_btf)
         {
-            kernel.fall_back(Feature::Tracefs, error, "the futex tracepoints", BY_SCHEDULER);
+            kernel.fall_back(Feature::Tracefs, error, KernelFeature::FutexTracepoints);
             outcome = Ok(kernel);
         }
         outcome.map_err(|error| explain(&error, options))
@@ -133,11 +133,11 @@ impl Kernel {
         };
         let misread = || self_check::iterator(&kernel).context("it misread our own thread").err();
         if let Some(error) = no_iterator.or_else(misread) {
-            kernel.fall_back(Feature::TaskIterator, &error, "the task iterator", BY_PROC);
+            kernel.fall_back(Feature::TaskIterator, &error, KernelFeature::TaskIterator);
         }
         if let Some(error) = no_uprobes {
             kernel.options.level = Level::Waits;
-            kernel.fall_back(Feature::Uprobes, &error, "uprobes", BY_WAITS);
+            kernel.fall_back(Feature::Uprobes, &error, KernelFeature::Uprobes);
         }
         if options.level >= Level::Waits {
             self_check::waits(&mut kernel).context("the wait probes misread a wait of our own")?;
@@ -149,10 +149,10 @@ impl Kernel {
         Ok(kernel)
     }
 
-    fn fall_back(&mut self, feature: Feature, error: &anyhow::Error, what: &str, loss: &str) {
+    fn fall_back(&mut self, feature: Feature, error: &anyhow::Error, missing: KernelFeature) {
         tracing::debug!("{error:?}");
-        let cause = brief(error);
-        let note = format!("Cannot use {what} ({cause}), so {loss}.");
+        let cause = error::cause(error);
+        let note = Note::Fallback { missing, cause: cause.clone() };
         self.fallbacks.push(Fallback { feature, cause, note });
     }
 }
@@ -160,23 +160,17 @@ impl Kernel {
 fn explain(error: &anyhow::Error, options: Options) -> anyhow::Error {
     tracing::debug!("{error:?}");
     if let Some(limit) = memlock::blame(error) {
-        return anyhow!(
-            "cannot load BPF programs within {} KiB of locked memory; raise the limit with \
-             `ulimit -l unlimited` or LimitMEMLOCK=infinity, {OR_LOOK}",
-            limit >> 10
+        return with_remedy(
+            format!("cannot load BPF programs within {} KiB of locked memory", limit >> 10),
+            format!(
+                "raise the limit with `ulimit -l unlimited` or LimitMEMLOCK=infinity, {OR_LOOK}"
+            ),
         );
     }
     let is_by_scheduler = options.level >= Level::Waits && options.wait_source == WaitSource::Sched;
     let other_source = if is_by_scheduler { ", which also tries --wait-source futex" } else { "" };
-    anyhow!(
-        "cannot use BPF on this kernel: {}; run `monitor doctor`{other_source}, {OR_LOOK}",
-        brief(error)
+    with_remedy(
+        format!("cannot use BPF on this kernel: {}", error::cause(error)),
+        format!("run `monitor doctor`{other_source}, {OR_LOOK}"),
     )
-}
-
-pub fn program<'a, P>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
-where
-    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
-{
-    Ok(programs.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
 }

@@ -24,7 +24,8 @@ use aya::Ebpf;
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use aya::programs::Iter;
 use aya_log::EbpfLogger;
-use monitor_ebpf::events::{Header, Order, Remains, Sample, kind};
+use monitor_core::observation::note::Note;
+use monitor_ebpf::events::{CrashRecord, Header, Order, Sample, kind};
 use monitor_ebpf::holds::{Orphan, SlotKey, ThreadLocks, Tracing};
 use monitor_ebpf::progress::Progress;
 use monitor_ebpf::registers::RawStack;
@@ -92,7 +93,7 @@ pub struct Fallback {
     pub feature: Feature,
     pub cause: String,
     /// A sentence with the cause and the loss.
-    pub note: String,
+    pub note: Note,
 }
 
 /// What the tracers' threads use too.
@@ -111,7 +112,7 @@ struct Shared {
 pub enum Event {
     Sample(Box<Sample>),
     Order(Box<Order>),
-    Remains(Box<Remains>),
+    CrashRecord(Box<CrashRecord>),
     Fork { parent: u32, child: u32 },
 }
 
@@ -172,7 +173,7 @@ impl Kernel {
             events.extend(match header.kind {
                 kind::FORK => Some(Event::Fork { parent: header.parent, child: header.pid }),
                 kind::CRASH | kind::KILLED | kind::LAST_HOLD => {
-                    Remains::read_from_bytes(&bytes).ok().map(Box::new).map(Event::Remains)
+                    CrashRecord::read_from_bytes(&bytes).ok().map(Box::new).map(Event::CrashRecord)
                 }
                 kind::ORDER => Order::read_from_bytes(&bytes).ok().map(Box::new).map(Event::Order),
                 _ => Sample::read_from_bytes(&bytes).ok().map(Box::new).map(Event::Sample),
@@ -189,3 +190,13 @@ impl Kernel {
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// The defaults of the commands that a person runs.
+pub const INTERACTIVE: Options = Options {
+    level: Level::Locks,
+    wait_source: WaitSource::Sched,
+    follow_forks: true,
+    budget: Some(0.1),
+    sample_gap: Duration::from_millis(5),
+    small_maps: false,
+};

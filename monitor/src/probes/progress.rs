@@ -2,9 +2,9 @@
 
 use super::sites::{self, Link, Site, detach};
 use super::{Kernel, Shared, lock, suspension};
-use crate::model::Time;
 use crate::process::clock;
 use anyhow::{Context, Result, ensure};
+use monitor_core::Time;
 use monitor_ebpf::progress::{Meaning, Progress};
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -34,19 +34,19 @@ pub struct Status {
 }
 
 /// Dropping it removes the probes, without waiting.
-pub struct Sentinel {
+pub struct ProgressProbes {
     batches: Sender<Vec<Point>>,
     status: Arc<Mutex<Status>>,
 }
 
-impl Sentinel {
+impl ProgressProbes {
     /// `anchor` is a live thread to attach through.
     pub fn start(kernel: &Kernel, pid: u32, anchor: u32) -> Result<Self> {
         let (batches, inbox) = mpsc::channel();
         let status = Arc::default();
         let shared = kernel.shared.clone();
         let worker = Worker { shared, pid, anchor, inbox, status: Arc::clone(&status) };
-        std::thread::Builder::new().name("sentinel".into()).spawn(move || worker.run())?;
+        std::thread::Builder::new().name("attached".into()).spawn(move || worker.run())?;
         Ok(Self { batches, status })
     }
 

@@ -3,8 +3,7 @@
 //! A vendor's kernel may load them and yet give them other data. These run before anything else is
 //! watched, and leave nothing in the maps.
 
-use super::sites::detach;
-use super::tracer::attach;
+use super::sites::{attach_hold_probe, detach};
 use super::{Event, Kernel};
 use crate::process::address_space::AddressSpace;
 use crate::process::memory::Memory;
@@ -125,7 +124,7 @@ pub fn uprobe(kernel: &Kernel) -> Result<()> {
     let code = space.mapping(address).context("the monitor's own code is not mapped")?;
     let cookie = Cookie { action: action::LOCK_SET, detail: 0, stack_bytes: 0, cost: COST };
     let offset = address - code.start + code.offset;
-    let link = attach(shared, "/proc/self/exe".as_ref(), offset, pid, cookie)?;
+    let link = attach_hold_probe(shared, "/proc/self/exe".as_ref(), offset, pid, cookie)?;
     shared.tracing.insert(&pid, &Tracing::new_zeroed())?;
     std::hint::black_box(function)();
     let charged = shared.tracing.get(&pid).map(|tracing| tracing.cost);

@@ -1,12 +1,13 @@
 //! Attaches one uprobe with its cookie, by whichever means the kernel has.
 
 use super::suspension::Delay;
-use super::{Shared, Table, load, lock};
+use super::{Shared, Table, lock};
 use crate::features::Feature;
 use anyhow::{Context, Result, anyhow};
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
 use aya::programs::{ProgramError, UProbe};
 use monitor_ebpf::cookies::{self, LANES};
+use monitor_ebpf::holds::{Cookie, action};
 use std::path::Path;
 
 pub struct Site<'a> {
@@ -33,10 +34,10 @@ pub fn attach(shared: &Shared, site: Site, tid: u32) -> Result<Link> {
         None => (0, Some(site.cookie)),
     };
     let name = if lane == 0 { site.program.into() } else { format!("{}_{lane}", site.program) };
-    let program: &mut UProbe = load::program(&mut programs, &name)?;
+    let program: &mut UProbe = super::attach::program(&mut programs, &name)?;
     // Loaded on first use, so that no other watch pays for it.
     if let Err(ProgramError::NotLoaded) = program.fd() {
-        program.load().map_err(|error| anyhow!(super::support::brief(&error.into())))?;
+        program.load().map_err(|error| anyhow!(crate::error::cause(&error.into())))?;
     }
     let point = UProbeAttachPoint { location: site.offset.into(), cookie };
     let id = program.attach(point, site.file, scope)?;
@@ -62,4 +63,16 @@ fn claim_lane(table: &Table<u32, u64>, site: &Site) -> Result<u32> {
     })?;
     table.insert(&key(lane), &site.cookie)?;
     Ok(lane)
+}
+
+pub fn attach_hold_probe(
+    shared: &Shared,
+    file: &Path,
+    offset: u64,
+    tid: u32,
+    cookie: Cookie,
+) -> Result<Link> {
+    let name = if cookie.action >= action::LOCK_SET { "workload_call" } else { "pthread_call" };
+    let site = Site { program: name, file, offset, cookie: zerocopy::transmute!(cookie) };
+    attach(shared, site, tid)
 }

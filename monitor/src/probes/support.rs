@@ -65,10 +65,3 @@ fn helper(program: ProgramType, helper: BpfHelper) -> Result<()> {
     ensure!(is_helper_supported(program, helper)?, "the kernel has no such helper");
     Ok(())
 }
-
-/// An error without the verifier's log, or a semicolon, which in a message starts the remedy.
-pub fn brief(error: &anyhow::Error) -> String {
-    let text = format!("{error:#}");
-    let line = text.lines().next().unwrap_or_default();
-    line.split(". Verifier output").next().unwrap_or_default().replace(';', ",")
-}

@@ -3,11 +3,11 @@
 //! Attaching can block on the target's mmap lock, which is another reason for the thread.
 
 use super::budget::Budget;
-use super::sites::{self, Link, Site, detach};
-use super::{Kernel, Shared, calibration, lock, suspension};
+use super::sites::{Link, detach};
+use super::{Kernel, Shared, calibration, lock, sites, suspension};
 use crate::process::clock;
 use anyhow::{Context, Result};
-use monitor_ebpf::holds::{Cookie, LOCK_SETS, LockSet, Tracing, action};
+use monitor_ebpf::holds::{Cookie, LOCK_SETS, LockSet, Tracing};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -169,8 +169,13 @@ impl Worker {
             let cost = if point.emulated { costs.emulated } else { costs.stepped };
             let path = format!("/proc/self/fd/{}", point.file.as_raw_fd());
             let cookie = Cookie { cost, ..point.cookie };
-            let link =
-                attach(&self.shared, Path::new(&path), point.place.2, self.plan.anchor, cookie)?;
+            let link = sites::attach_hold_probe(
+                &self.shared,
+                Path::new(&path),
+                point.place.2,
+                self.plan.anchor,
+                cookie,
+            )?;
             self.links.push((point.place, link));
         }
         self.publish(clock::now().as_nanos() as u64)
@@ -213,16 +218,4 @@ impl Worker {
             status.detached += elapsed;
         }
     }
-}
-
-pub(super) fn attach(
-    shared: &Shared,
-    file: &Path,
-    offset: u64,
-    tid: u32,
-    cookie: Cookie,
-) -> Result<Link> {
-    let name = if cookie.action >= action::LOCK_SET { "workload_call" } else { "pthread_call" };
-    let site = Site { program: name, file, offset, cookie: zerocopy::transmute!(cookie) };
-    sites::attach(shared, site, tid)
 }

@@ -1,9 +1,8 @@
 //! What a process has mapped, and where.
 
-use std::{fs, io};
-
 use super::guarded::guarded;
 use super::memory::Memory;
+use std::{fs, io};
 
 #[derive(Clone, Debug)]
 pub struct AddressSpace {

@@ -1,7 +1,7 @@
 //! The clocks that date a thread's sleep.
 
 use super::{field, read_text};
-use crate::model::Time;
+use monitor_core::Time;
 use rustix::thread::{CpuSet, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 use std::collections::HashMap;
@@ -11,7 +11,7 @@ use std::time::Duration;
 /// A CPU that a real-time task has to itself may never let us on.
 const VISIT_DEADLINE: Duration = Duration::from_millis(100);
 /// How long a reading of a CPU's clock is trusted, given that it can drift by a few in a thousand.
-const READING_LIFE: Duration = Duration::from_secs(30);
+const READING_TTL: Duration = Duration::from_secs(30);
 
 pub fn now() -> Time {
     read(ClockId::Monotonic)
@@ -36,9 +36,9 @@ pub fn from_ticks(ticks: u64) -> Time {
 /// The scheduler stamps a thread with its CPU's own clock, which leaves out stolen time and so
 /// falls behind. Each is read by going to that CPU and reading our own stamp.
 #[derive(Default)]
-pub struct SchedulerClocks(HashMap<u32, Visit>);
+pub struct SchedulerClocks(HashMap<u32, ClockReading>);
 
-struct Visit {
+struct ClockReading {
     at: Time,
     stamp: Option<Duration>,
 }
@@ -46,9 +46,9 @@ struct Visit {
 impl SchedulerClocks {
     /// When a thread that last ran on `cpu` was given `stamp`.
     pub fn date(&mut self, cpu: u32, stamp: Duration) -> Option<Time> {
-        if self.0.get(&cpu).is_none_or(|visit| now() - visit.at > READING_LIFE) {
+        if self.0.get(&cpu).is_none_or(|visit| now() - visit.at > READING_TTL) {
             let stamp = visit(cpu);
-            self.0.insert(cpu, Visit { at: now(), stamp });
+            self.0.insert(cpu, ClockReading { at: now(), stamp });
         }
         let visit = self.0.get(&cpu)?;
         (visit.at + stamp).checked_sub(visit.stamp?)

@@ -1,8 +1,8 @@
 //! Which CPUs a thread may use, how much of them, and how long it has waited for one.
 
 use super::read_text;
-use crate::model::cpus::{CpuSet, Quota};
-use crate::model::thread::ThreadId;
+use monitor_core::observation::cpus::{CpuSet, Quota};
+use monitor_core::observation::ids::ThreadId;
 use procfs::process::MountInfos;
 use procfs::{FromRead, ProcessCGroups};
 use std::collections::BTreeMap;

@@ -2,12 +2,31 @@
 
 use super::guarded::guarded;
 use super::{field, read_text, table};
-use crate::jobs::identity::{self, Environment};
+use monitor_core::mpi::identity;
+use monitor_core::mpi::identity::{Clues, Environment};
 use std::io::Read;
 
-const LARGEST: u64 = 1 << 20;
-const MOST_ANCESTORS: usize = 32;
-const MOST_DESCENDANTS: usize = 4096;
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_ANCESTORS: usize = 32;
+const MAX_DESCENDANTS: usize = 4096;
+
+/// What says which job a process is in, and the pid of its launcher. `tid` is any live thread.
+/// Whether it has an MPI library is left to the caller.
+pub fn job_clues(pid: u32, tid: u32) -> Option<(Clues, Option<u32>)> {
+    let (uid, program, environment) = (table::user(pid)?, table::program(tid)?, variables(tid));
+    let launcher =
+        identity::claims_a_rank(&environment).then(|| launcher(pid, &environment)).flatten();
+    let clues = Clues {
+        environment,
+        program,
+        uid,
+        has_mpi: false,
+        cgroups: read_text(format!("/proc/{pid}/cgroup")).unwrap_or_default(),
+        step_daemon: slurm_step(pid),
+        launcher: launcher.map(name_of_launch),
+    };
+    Some((clues, launcher))
+}
 
 /// Empty if it cannot be read. `tid` is any live thread.
 pub fn variables(tid: u32) -> Environment {
@@ -15,11 +34,6 @@ pub fn variables(tid: u32) -> Environment {
         entry.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()))
     });
     pairs.collect()
-}
-
-pub fn uid(pid: u32) -> Option<u32> {
-    let status = read_text(format!("/proc/{pid}/status")).ok()?;
-    field(&status, "Uid")?.split_whitespace().next()?.parse().ok()
 }
 
 /// The file names in `LD_PRELOAD`.
@@ -30,20 +44,20 @@ pub fn preloaded(environment: &Environment) -> Vec<String> {
 }
 
 /// "JOB.STEP", if the process runs under one of root's `slurmstepd`s.
-pub fn slurm_step(pid: u32) -> Option<String> {
-    let stepd =
-        ancestors(pid).find(|pid| table::name(*pid) == "slurmstepd" && uid(*pid) == Some(0))?;
+fn slurm_step(pid: u32) -> Option<String> {
+    let stepd = ancestors(pid)
+        .find(|pid| table::name(*pid) == "slurmstepd" && table::user(*pid) == Some(0))?;
     Some(table::command(stepd).split_once('[')?.1.split_once(']')?.0.into())
 }
 
 /// The nearest ancestor that is not a wrapper of the same rank.
-pub fn launcher(pid: u32, environment: &Environment) -> Option<u32> {
+fn launcher(pid: u32, environment: &Environment) -> Option<u32> {
     let own = identity::rank_variables(environment);
     ancestors(pid).find(|ancestor| identity::rank_variables(&variables(*ancestor)) != own)
 }
 
 /// Hydra sets no variable for the run, but gives all its proxies one address to report to.
-pub fn name_of_launch(launcher: u32) -> String {
+fn name_of_launch(launcher: u32) -> String {
     let arguments = strings(launcher, "cmdline");
     let address = arguments.into_iter().skip_while(|it| it != "--control-port").nth(1);
     address.unwrap_or_else(|| format!("launcher-{launcher}"))
@@ -61,7 +75,7 @@ pub fn children(pid: u32) -> Option<Vec<u32>> {
 /// Clock ticks of CPU that a process's descendants have used.
 pub fn descendants_work(pid: u32) -> u64 {
     let (mut pending, mut ticks) = (vec![pid], 0);
-    for _ in 0..MOST_DESCENDANTS {
+    for _ in 0..MAX_DESCENDANTS {
         let Some(next) = pending.pop() else { break };
         let stat = procfs::process::Process::new(next as i32).and_then(|it| it.stat());
         ticks += stat.map_or(0, |stat| {
@@ -89,14 +103,14 @@ pub fn node_name() -> String {
 
 pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
     let parent = |pid: &u32| table::stat(*pid).map(|stat| stat.ppid as u32).filter(|it| *it > 0);
-    std::iter::successors(parent(&pid), parent).take(MOST_ANCESTORS)
+    std::iter::successors(parent(&pid), parent).take(MAX_ANCESTORS)
 }
 
 fn strings(id: u32, file: &'static str) -> Vec<String> {
     let read = move || {
         let mut bytes = Vec::new();
         let file = std::fs::File::open(format!("/proc/{id}/{file}")).ok()?;
-        file.take(LARGEST).read_to_end(&mut bytes).ok()?;
+        file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).split('\0').map(String::from).collect())
     };
     guarded(id, read).ok().flatten().unwrap_or_default()

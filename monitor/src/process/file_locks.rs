@@ -2,7 +2,7 @@
 
 use super::guarded::guarded;
 use super::{descriptors, read_text, table};
-use crate::model::lock::Access;
+use monitor_core::observation::ids::Access;
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 /// One line of `/proc/locks`. The procfs crate drops the mark that tells a request from a lock.

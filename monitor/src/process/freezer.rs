@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// A node can have thousands of mounts, and its cgroups' seldom change.
-const MOUNTS_LIFE: Duration = Duration::from_secs(60);
+const MOUNTS_TTL: Duration = Duration::from_secs(60);
 
 pub fn is_frozen(tid: u32) -> bool {
     let Ok(groups) = ProcessCGroups::from_file(format!("/proc/{tid}/cgroup")) else { return false };
@@ -38,6 +38,6 @@ fn hierarchies() -> Arc<[MountInfo]> {
         (Instant::now(), mounts.filter(|mount| mount.fs_type.starts_with("cgroup")).collect())
     };
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    known.take_if(|(at, _)| at.elapsed() > MOUNTS_LIFE);
+    known.take_if(|(at, _)| at.elapsed() > MOUNTS_TTL);
     known.get_or_insert_with(read).1.clone()
 }

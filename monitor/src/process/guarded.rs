@@ -2,7 +2,7 @@
 //!
 //! Such a read can block for ever: on the target's mmap lock, a dead NFS server or a userfaultfd.
 
-use super::patience::Patience;
+use super::deadline::Deadline;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::time::Duration;
 use std::{fmt, io, panic, thread};
@@ -17,8 +17,8 @@ const MAX_ABANDONED_BY_ONE_THREAD: usize = 32;
 pub fn guarded<T: Send + 'static>(
     pid: u32,
     job: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Wedged> {
-    let worker = pool().take_worker(pid).ok_or(Wedged)?;
+) -> Result<T, ReadTimedOut> {
+    let worker = pool().take_worker(pid).ok_or(ReadTimedOut)?;
     let (sender, receiver) = mpsc::channel();
     let token = Arc::new(());
     let running = Arc::downgrade(&token);
@@ -26,12 +26,12 @@ pub fn guarded<T: Send + 'static>(
         let _token = token;
         let _ = sender.send(panic::catch_unwind(panic::AssertUnwindSafe(job)));
     });
-    worker.send(job).map_err(|_| Wedged)?;
-    let patience = Patience::new(DEADLINE);
-    let mut turns = std::iter::from_fn(|| patience.next_turn());
+    worker.send(job).map_err(|_| ReadTimedOut)?;
+    let deadline = Deadline::new(DEADLINE);
+    let mut turns = std::iter::from_fn(|| deadline.next_turn());
     let Some(outcome) = turns.find_map(|turn| receiver.recv_timeout(turn).ok()) else {
         pool().abandoned.push(Abandoned { pid, by: thread::current().id(), worker, running });
-        return Err(Wedged);
+        return Err(ReadTimedOut);
     };
     pool().idle.push(worker);
     Ok(outcome.unwrap_or_else(|cause| panic::resume_unwind(cause)))
@@ -44,18 +44,18 @@ pub fn is_blocked(pid: u32) -> bool {
 
 /// A read of the target did not return in time.
 #[derive(Debug)]
-pub struct Wedged;
+pub struct ReadTimedOut;
 
-impl fmt::Display for Wedged {
+impl fmt::Display for ReadTimedOut {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a read of the process is stuck in the kernel")
     }
 }
 
-impl std::error::Error for Wedged {}
+impl std::error::Error for ReadTimedOut {}
 
-impl From<Wedged> for io::Error {
-    fn from(wedged: Wedged) -> Self {
+impl From<ReadTimedOut> for io::Error {
+    fn from(wedged: ReadTimedOut) -> Self {
         Self::new(io::ErrorKind::TimedOut, wedged)
     }
 }

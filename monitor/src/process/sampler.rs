@@ -2,7 +2,7 @@
 
 use super::threads::registers;
 use crate::features::Feature;
-use crate::model::stack::Capture;
+use monitor_core::observation::stack::StackCopy;
 use monitor_ebpf::registers::{PERF_MASK, SavedRegisters};
 use perf_event::data::Record;
 use perf_event::events::Software;
@@ -11,15 +11,15 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 /// Threads sampled in one look.
-pub const MOST_THREADS: usize = 256;
+pub const MAX_THREADS: usize = 256;
 const STACK_BYTES: u32 = 16 << 10;
 const PERIOD: Duration = Duration::from_micros(500);
 /// A thread that gets no CPU in this time goes unsampled.
 const DEADLINE: Duration = Duration::from_millis(30);
 
 /// One result for each thread.
-pub fn sample(tids: &[u32]) -> Vec<Option<Capture>> {
-    let mut samplers: Vec<_> = tids.iter().take(MOST_THREADS).map(|tid| open(*tid).ok()).collect();
+pub fn sample(tids: &[u32]) -> Vec<Option<StackCopy>> {
+    let mut samplers: Vec<_> = tids.iter().take(MAX_THREADS).map(|tid| open(*tid).ok()).collect();
     let mut captures = vec![None; tids.len()];
     let deadline = Instant::now() + DEADLINE;
     while samplers.iter().any(Option::is_some) && Instant::now() < deadline {
@@ -56,9 +56,9 @@ fn open(tid: u32) -> anyhow::Result<Sampler> {
         .sampled(2 * STACK_BYTES as usize)?)
 }
 
-fn take(sampler: &mut Sampler) -> Option<Capture> {
+fn take(sampler: &mut Sampler) -> Option<StackCopy> {
     let record = sampler.next_record()?;
     let Record::Sample(sample) = record.parse_record().ok()? else { return None };
     let saved = SavedRegisters::from_perf(&sample.regs_user()?.regs)?;
-    Some(Capture { registers: registers(&saved), bytes: sample.stack_user()?.to_vec() })
+    Some(StackCopy { registers: registers(&saved), bytes: sample.stack_user()?.to_vec() })
 }

@@ -2,9 +2,9 @@
 
 use super::guarded::guarded;
 use super::{field, numbered, read_text};
-use crate::model::names;
-use crate::model::thread::ThreadId;
 use itertools::Itertools;
+use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::names;
 use procfs::FromRead;
 use procfs::process::Stat;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::PathBuf;
 
-const LONGEST_COMMAND: u64 = 200;
+const MAX_COMMAND_BYTES: u64 = 200;
 
 pub fn pids() -> Vec<u32> {
     numbered("/proc")
@@ -29,6 +29,10 @@ pub fn stat(id: u32) -> Option<Stat> {
 
 pub fn is_alive(id: u32) -> bool {
     stat(id).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'))
+}
+
+pub fn is_stopped(pid: u32) -> bool {
+    stat(pid).is_some_and(|stat| matches!(stat.state, 'T' | 't'))
 }
 
 /// It gives up its memory some time before it becomes a zombie.
@@ -83,7 +87,7 @@ pub fn command(pid: u32) -> String {
     let read = move || {
         let mut bytes = Vec::new();
         let file = std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
-        file.take(LONGEST_COMMAND).read_to_end(&mut bytes).ok()?;
+        file.take(MAX_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).replace('\0', " ").trim().to_owned())
     };
     let line = guarded(pid, read).ok().flatten().filter(|line| !line.is_empty());

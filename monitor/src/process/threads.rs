@@ -2,16 +2,16 @@
 
 use super::guarded::guarded;
 use super::{clock, field, read_text, table};
-use crate::model::Time;
-use crate::model::stack::Registers;
-use crate::model::thread::{State, ThreadId};
-use crate::primitives::FutexCall;
+use monitor_core::Time;
+use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::stack::Registers;
+use monitor_core::observation::thread::State;
+use monitor_core::primitives::FutexCall;
 use monitor_ebpf::futex;
+pub use monitor_ebpf::registers::dwarf::FIRST_ARGUMENT;
 use monitor_ebpf::registers::{SYS_FUTEX, SYS_RESTART, SavedRegisters, dwarf, is_64_bit};
 use monitor_ebpf::tasks::TaskRecord;
 use std::time::Duration;
-
-pub use monitor_ebpf::registers::dwarf::FIRST_ARGUMENT;
 
 /// Threads that one worker reads within its deadline.
 const BATCH: usize = 256;

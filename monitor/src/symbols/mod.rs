@@ -8,15 +8,12 @@ mod helper;
 mod protocol;
 mod wire;
 
+pub use self::client::Symbols;
+pub use self::helper::{DECODES_FUNCTIONS, serve};
+use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
-
-pub use self::client::Symbols;
-pub use self::helper::{DECODES_FUNCTIONS, serve};
-pub use crate::model::libc::Libc;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

@@ -3,12 +3,11 @@
 //! The monitor sends a `Request`. The helper sends `Message`s until one is `Done`, and waits for a
 //! `Supply` after each `Need`. So a file is opened only when an answer depends on it.
 
-use std::num::NonZeroUsize;
-
+use super::{FunctionSites, Global, Symbol};
+use monitor_core::observation::libc::Libc;
+use monitor_core::observation::stack::{Frame, Registers, Unwound};
 use serde::{Deserialize, Serialize};
-
-use super::{FunctionSites, Global, Libc, Symbol};
-use crate::model::stack::{Frame, Registers, Unwound};
+use std::num::NonZeroUsize;
 
 /// Stack memory beyond a capture is fetched in pieces of this size.
 pub const STACK_CHUNK: usize = 32 << 10;
@@ -60,7 +59,7 @@ pub enum Question {
     Keep(Vec<ModuleId>),
 }
 
-/// A `Capture` whose bytes are encoded as one block.
+/// A `StackCopy` whose bytes are encoded as one block.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Thread {
     pub registers: Registers,

@@ -1,11 +1,6 @@
 //! Length-prefixed messages and descriptors on a Unix socket.
 
-use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::BorrowedFd;
-use std::os::unix::net::UnixStream;
-
+use crate::process::deadline::Deadline;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
@@ -14,8 +9,11 @@ use rustix::net::{
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::process::patience::Patience;
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
 
 pub const MAX_FILES: usize = 16;
 const MAX_MESSAGE: usize = 16 << 20;
@@ -28,7 +26,7 @@ impl Wire {
         &self,
         message: &impl Serialize,
         mut files: &[BorrowedFd],
-        patience: Option<&Patience>,
+        deadline: Option<&Deadline>,
     ) -> io::Result<()> {
         let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
         let packet = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
@@ -42,7 +40,7 @@ impl Wire {
             let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
             match sendmsg(&self.0, &[IoSlice::new(rest)], &mut control, flags) {
                 Ok(sent) => (rest, files) = (&rest[sent..], &[]),
-                Err(Errno::AGAIN) => self.wait(PollFlags::OUT, patience)?,
+                Err(Errno::AGAIN) => self.wait(PollFlags::OUT, deadline)?,
                 Err(error) => return Err(error.into()),
             }
         }
@@ -53,16 +51,16 @@ impl Wire {
     pub fn receive<T: DeserializeOwned>(
         &self,
         files: Option<&mut Vec<File>>,
-        patience: Option<&Patience>,
+        deadline: Option<&Deadline>,
     ) -> io::Result<T> {
         let mut length = [0; 4];
-        self.fill(&mut length, files, patience)?;
+        self.fill(&mut length, files, deadline)?;
         let length = u32::from_le_bytes(length) as usize;
         if length > MAX_MESSAGE {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the message is too long"));
         }
         let mut body = vec![0; length];
-        self.fill(&mut body, None, patience)?;
+        self.fill(&mut body, None, deadline)?;
         postcard::from_bytes(&body)
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
@@ -71,7 +69,7 @@ impl Wire {
         &self,
         mut rest: &mut [u8],
         mut files: Option<&mut Vec<File>>,
-        patience: Option<&Patience>,
+        deadline: Option<&Deadline>,
     ) -> io::Result<()> {
         while !rest.is_empty() {
             let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
@@ -85,7 +83,7 @@ impl Wire {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
                 Ok(received) => rest = &mut rest[received.bytes..],
-                Err(Errno::AGAIN) => self.wait(PollFlags::IN, patience)?,
+                Err(Errno::AGAIN) => self.wait(PollFlags::IN, deadline)?,
                 Err(error) => return Err(error.into()),
             }
             for message in control.drain() {
@@ -97,8 +95,8 @@ impl Wire {
         Ok(())
     }
 
-    fn wait(&self, event: PollFlags, patience: Option<&Patience>) -> io::Result<()> {
-        let turn = patience.map(|it| it.next_turn().ok_or(io::ErrorKind::TimedOut)).transpose()?;
+    fn wait(&self, event: PollFlags, deadline: Option<&Deadline>) -> io::Result<()> {
+        let turn = deadline.map(|it| it.next_turn().ok_or(io::ErrorKind::TimedOut)).transpose()?;
         let timeout = turn.and_then(|turn| Timespec::try_from(turn).ok());
         match poll(&mut [PollFd::new(&self.0, event)], timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => Ok(()),

@@ -1,12 +1,13 @@
 //! Plain frames, one after another, for a pipe or a log.
 
 use super::picture::{Halt, Picture};
-use super::source::{Access, Subject, Update, Worker};
+use super::source::{Access, Update, Worker};
 use super::text::Line;
 use super::views::View;
-use super::views::blame::Basis;
 use super::{Options, Start, header};
-use crate::report::finding_text;
+use crate::render::finding_text;
+use crate::top::link::RankBy;
+use crate::top::subject::Subject;
 use anyhow::{Context, Result, bail};
 use std::io::{ErrorKind, Write};
 use std::sync::Arc;
@@ -61,7 +62,7 @@ pub fn frame(picture: &Picture, view: Option<View>) -> Vec<Line> {
     lines.extend(findings.is_empty().then(|| header::all_clear(picture)));
     lines.extend(picture.report.notes.iter().map(|note| Line::plain(format!("Note: {note}"))));
     lines.push(Line::default());
-    let sheet = view.unwrap_or(View::fitting(picture)).sheet(picture, Basis::default());
+    let sheet = view.unwrap_or(View::fitting(picture)).sheet(picture, RankBy::default());
     let layout = sheet.layout(WIDTH);
     lines.extend((!sheet.caption.is_empty()).then(|| Line::plain(&sheet.caption)));
     lines.push(match sheet.rows.is_empty() {

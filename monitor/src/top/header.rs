@@ -1,10 +1,9 @@
 //! What every view has above it: the subject, the cost, and the worst finding.
 
-use super::picture::{Cost, Halt, Origin, Picture};
+use super::picture::{Cost, EntryKind, Halt, Origin, Picture};
 use super::text::{Line, Tone};
 use crate::probes::Level;
-use crate::report::finding_text;
-use crate::rules::words;
+use crate::render::{finding_text, words};
 
 pub fn subject(picture: &Picture) -> Line {
     let threads = &picture.tables.threads;
@@ -12,7 +11,8 @@ pub fn subject(picture: &Picture) -> Line {
     let counts = match picture.origin {
         Origin::Starting => String::new(),
         Origin::Node => {
-            let daemons = picture.entries.iter().filter(|entry| entry.kind == "daemon").count();
+            let daemons =
+                picture.entries.iter().filter(|entry| entry.kind == EntryKind::Daemon).count();
             let jobs = words::count(picture.entries.len() - daemons, "job");
             format!("  {}, {jobs}", words::count(daemons, "daemon"))
         }
@@ -22,7 +22,7 @@ pub fn subject(picture: &Picture) -> Line {
 }
 
 /// Why the picture does not move, if it does not.
-pub fn standstill(picture: &Picture, paused: bool) -> Line {
+pub fn halt_badge(picture: &Picture, paused: bool) -> Line {
     match (&picture.halt, &picture.origin) {
         (_, Origin::Saved(_)) => Line::of(Tone::Heading, " SAVED "),
         _ if paused => Line::of(Tone::Heading, " PAUSED "),
@@ -59,7 +59,7 @@ pub fn banner(picture: &Picture, width: usize, rows: usize) -> Vec<Line> {
     };
     let mut lines = Line::of(Tone::Alarm, finding_text::headline(worst)).wrap(width, 0);
     if lines.len() < rows {
-        lines.push(Line::of(Tone::Alarm, format!("Next: {}", worst.advice)));
+        lines.push(Line::of(Tone::Alarm, format!("Next: {}", worst.verdict.advice)));
     }
     let rest = lines.split_off((rows - 1).min(lines.len())).into_iter();
     let last = rest.fold(Line::default(), |all, line| all.then(line).and(Tone::Alarm, " "));

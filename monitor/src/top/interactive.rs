@@ -1,11 +1,12 @@
 //! The loop that answers keys. It never waits for a target, a daemon or a disk.
 
-use super::source::{Access, Subject, Update, Worker, saved};
+use super::source::{Access, Update, Worker, saved};
 use super::state::{Action, State};
 use super::terminal::Terminal;
 use super::views::View;
 use super::{Options, Start, screen};
 use crate::top::picture::Picture;
+use crate::top::subject::Subject;
 use anyhow::{Context, Result};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use std::io::IsTerminal;

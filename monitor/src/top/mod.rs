@@ -7,6 +7,7 @@
 pub mod batch;
 mod header;
 pub mod interactive;
+mod link;
 mod pages;
 mod paint;
 mod pane;
@@ -15,6 +16,7 @@ mod screen;
 mod sheet;
 pub mod source;
 mod state;
+pub mod subject;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -26,7 +28,7 @@ use std::time::Duration;
 pub use views::View;
 
 pub enum Start {
-    Live(source::Subject),
+    Live(subject::Subject),
     Saved(Box<picture::Picture>),
 }
 

@@ -1,10 +1,10 @@
 //! One subject on the screen: its picture, the view of it, and the user's place in that.
 
-use super::pages::{Link, Page};
+use super::pages::Page;
 use super::picture::Picture;
 use super::sheet::{Row, Sheet};
 use super::views::View;
-use super::views::blame::Basis;
+use crate::top::link::{Link, RankBy};
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub struct Pane {
     pub picture: Arc<Picture>,
     pub view: View,
-    pub basis: Basis,
+    pub basis: RankBy,
     /// The view's table, filtered and sorted.
     pub sheet: Sheet,
     pub cursor: Cursor,
@@ -52,7 +52,7 @@ impl Pane {
         let mut pane = Self {
             picture: Arc::default(),
             view: view.unwrap_or(View::Locks),
-            basis: Basis::default(),
+            basis: RankBy::default(),
             sheet: Sheet::default(),
             cursor: Cursor::default(),
             page: None,

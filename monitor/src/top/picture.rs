@@ -1,12 +1,11 @@
 //! Everything that the views show, whether it comes from probes, a daemon or a file.
 
-use super::source::Subject;
-use crate::model::lock::{Label, Presence};
-use crate::model::thread::ThreadId;
 use crate::probes::Level;
-use crate::report::Report;
-use crate::report::contention::LockRow;
-use crate::rules::finding::{Finding, Kind, ThreadFacts};
+use crate::render::types::{Finding, Label, LockRow, Report, ThreadFacts};
+use crate::top::subject::Subject;
+use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::lock::Presence;
+use monitor_core::report::finding::Kind;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default)]
@@ -94,14 +93,30 @@ pub struct LockView {
 pub struct Entry {
     pub subject: Subject,
     pub name: String,
-    pub kind: &'static str,
+    pub kind: EntryKind,
     pub uid: u32,
     pub pids: Vec<u32>,
     pub threads: usize,
     pub waiters: usize,
     pub findings: Vec<Finding>,
     /// What to say if there is no finding.
-    pub verdict: &'static str,
+    pub status: EntryStatus,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EntryKind {
+    Daemon,
+    Job,
+    /// An MPI run outside any batch job.
+    Run,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EntryStatus {
+    NotYetSeen,
+    Unreadable,
+    Undecided,
+    NoFinding,
 }
 
 impl Picture {

@@ -7,13 +7,13 @@ use super::picture::Origin;
 use super::state::State;
 use super::text::{Line, Tone};
 use super::views::View;
-use crate::rules::words;
+use crate::render::words;
 
 const BANNER_ROWS: usize = 2;
-const SMALLEST: (usize, usize) = (40, 12);
+const MIN_SIZE: (usize, usize) = (40, 12);
 
 pub fn compose(state: &State, width: usize, height: usize) -> Vec<Line> {
-    if width < SMALLEST.0 || height < SMALLEST.1 {
+    if width < MIN_SIZE.0 || height < MIN_SIZE.1 {
         return Line::plain("The terminal is too small; 80x24 is enough. q quits.").wrap(width, 0);
     }
     let pane = state.pane();
@@ -23,7 +23,7 @@ pub fn compose(state: &State, width: usize, height: usize) -> Vec<Line> {
         count => Line::plain(" ").then(key("n", &words::count(count, "note"))),
     };
     let mut lines = vec![
-        header::subject(picture).opposite(header::standstill(picture, pane.paused), width),
+        header::subject(picture).opposite(header::halt_badge(picture, pane.paused), width),
         header::origin(picture).opposite(notes, width),
     ];
     lines.extend(exactly(BANNER_ROWS, header::banner(picture, width, BANNER_ROWS)));

@@ -1,8 +1,8 @@
 //! A view's table: its rows, their order, and their layout at a width.
 
-use super::pages::Link;
 use super::text::{Line, Tone, sparkline};
-use crate::rules::words;
+use crate::render::words;
+use crate::top::link::Link;
 use itertools::Itertools;
 use std::cmp::Ordering;
 

@@ -1,16 +1,17 @@
 //! What keys and pictures do to the screen. It does no I/O: it names actions for its caller.
 
-use super::pages::Link;
 use super::pane::Pane;
 use super::picture::{Halt, Origin, Picture};
-use super::source::{Order, Subject};
+use super::source::Order;
 use super::views::View;
-use crate::rules::finding::Kind;
+use crate::top::link::Link;
+use crate::top::subject::Subject;
+use monitor_core::report::finding::Kind;
 use ratatui::crossterm::event::KeyCode;
 use std::sync::Arc;
 
 /// A message gives way to the footer after this many pictures, or at the next key.
-const MESSAGE_LIFE: u32 = 5;
+const MESSAGE_DURATION: u32 = 5;
 
 pub struct State {
     /// The node's list, or the one subject that was named.
@@ -51,7 +52,7 @@ impl State {
     }
 
     pub fn tell(&mut self, message: impl Into<String>) {
-        self.message = Some((message.into(), MESSAGE_LIFE));
+        self.message = Some((message.into(), MESSAGE_DURATION));
     }
 
     pub fn show_base(&mut self, picture: Picture) {

@@ -1,6 +1,6 @@
 //! Lines of text with a meaning for each piece, before any terminal is involved.
 
-use crate::report::printable;
+use crate::render::escape::printable;
 use unicode_width::UnicodeWidthChar;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 mod stalls;
 
-use crate::mistakes;
-use crate::model::stack::Stack;
-use crate::model::thread::Work;
+use crate::toml_errors;
 use anyhow::{Context, Result, ensure};
+use monitor_core::observation::stack::Stack;
+use monitor_core::observation::thread::{Task, Work};
 use monitor_ebpf::holds::{LOCK_SETS, LOCKS_IN_SET, Request};
 use serde::Deserialize;
 pub use stalls::Stalls;
@@ -23,7 +23,7 @@ const SHIPPED: [&str; 6] = [
     include_str!("../../profiles/mpich.toml"),
     include_str!("../../profiles/openmpi.toml"),
 ];
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -148,14 +148,14 @@ impl Profiles {
 
 fn read(file: &Path) -> Result<Profile> {
     let mut bytes = Vec::new();
-    let size = std::fs::File::open(file)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(size as u64 <= LARGEST_FILE, "it is over 1 MiB; is it the right file?");
+    let size = std::fs::File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(size as u64 <= MAX_FILE_BYTES, "it is over 1 MiB; is it the right file?");
     parse(str::from_utf8(&bytes).ok().context("it is not UTF-8 text; save it as UTF-8")?)
 }
 
 fn parse(text: &str) -> Result<Profile> {
     let profile: Profile =
-        toml::from_str(text).map_err(|error| mistakes::explain(text, &error, "profiles.md"))?;
+        toml::from_str(text).map_err(|error| toml_errors::explain(text, &error, "profiles.md"))?;
     ensure!(
         !profile.executables.is_empty() || !profile.libraries.is_empty(),
         "it applies to nothing; give it `executables` or `libraries`"
@@ -207,7 +207,7 @@ impl Profile {
             request.filter(|it| it.kind != 0 && is_current).zip(self.requests.as_ref())
         {
             let name = requests.types.get(&request.kind.to_string()).cloned();
-            let activity = name.unwrap_or_else(|| format!("request {}", request.kind));
+            let activity = name.map_or(Task::UnknownRequest(request.kind), Task::Named);
             return Work {
                 activity: Some(activity),
                 user: Some(request.user),
@@ -217,7 +217,7 @@ impl Profile {
         // The missing part of a stack may hold a request.
         let mut possible = self.activities.iter().filter(|it| is_whole || !it.housekeeping);
         let work = possible.find_map(|it| {
-            let activity = Some(it.name_for(stack, thread)?);
+            let activity = Some(Task::Named(it.name_for(stack, thread)?));
             Some(Work { activity, user: None, housekeeping: it.housekeeping })
         });
         work.unwrap_or_default()
@@ -265,7 +265,8 @@ fn any_match(patterns: &[Pattern], name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::scene::stack;
+    use crate::render::convert::ToText;
+    use monitor_core::scene::stack;
 
     fn slurm() -> Arc<Profile> {
         Profiles::load(&[]).unwrap().matching("slurmctld", &[]).unwrap()
@@ -295,7 +296,7 @@ mod tests {
     #[test]
     fn work_is_named_by_request_then_function_then_thread() {
         let activity = |request, functions, thread| {
-            slurm().work(request, Some(&stack(functions)), thread).activity.unwrap()
+            slurm().work(request, Some(&stack(functions)), thread).activity.unwrap().to_text()
         };
         let submit = Some(Request { kind: 4003, user: 0 });
         assert_eq!(activity(submit, &["slurmctld_req"], "srvcn"), "REQUEST_SUBMIT_BATCH_JOB");

@@ -1,8 +1,8 @@
 //! What a scheduler daemon must be able to do.
 
 use super::{Activity, Pattern, Profile, any_match};
-use crate::model::stack::Stack;
-use crate::model::thread::Duty;
+use monitor_core::observation::stack::Stack;
+use monitor_core::observation::thread::DaemonWork;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
@@ -29,12 +29,17 @@ pub struct Stalls {
 
 impl Profile {
     /// `is_blocked`: the thread has been in one call for a while.
-    pub fn duty(&self, stack: Option<&Stack>, is_blocked: bool, thread: &str) -> Option<Duty> {
+    pub fn daemon_work(
+        &self,
+        stack: Option<&Stack>,
+        is_blocked: bool,
+        thread: &str,
+    ) -> Option<DaemonWork> {
         let stalls = self.stalls.as_ref()?;
         let vital = stalls.vital.iter().filter(|_| is_blocked && stack.is_some());
-        let vital = vital.filter_map(|it| it.name_for(stack, thread)).map(Duty::Vital).next();
-        let by_name = Duty::Request { limit: stalls.request_limit.unwrap_or(usize::MAX) };
-        let by_stack = Duty::Request { limit: usize::MAX };
+        let vital = vital.filter_map(|it| it.name_for(stack, thread)).map(DaemonWork::Vital).next();
+        let by_name = DaemonWork::Request { limit: stalls.request_limit.unwrap_or(usize::MAX) };
+        let by_stack = DaemonWork::Request { limit: usize::MAX };
         (vital.or(self.is_request_thread(thread).then_some(by_name)))
             .or(self.is_in_request(stack).then_some(by_stack))
     }

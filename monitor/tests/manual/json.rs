@@ -20,7 +20,7 @@ fn each_field_has_a_row_and_each_value_is_mentioned() {
                 None => _ = values.insert(snake_case(line.trim_end_matches(','))),
                 Some(_) if attributes.contains("(skip)") => {}
                 Some((field, kind)) => {
-                    pending.extend(words(kind).map(String::from));
+                    pending.extend(types_in_json(kind));
                     let renamed = attributes.split_once("rename = \"");
                     let field = renamed.and_then(|it| words(it.1).next()).unwrap_or(field);
                     fields.extend((!attributes.contains("flatten")).then(|| field.to_owned()));
@@ -38,19 +38,32 @@ fn each_field_has_a_row_and_each_value_is_mentioned() {
     assert_eq!(&values - &mentioned, Names::new(), "the manual lacks these values");
 }
 
+/// In JSON, a phrase or an ID is a string, and a verdict is its wording.
+fn types_in_json(kind: &str) -> Vec<String> {
+    match kind {
+        _ if kind.contains("F::Sentences") => vec!["Wording".into()],
+        _ if kind.contains("F::") => Vec::new(),
+        _ => words(kind).map(String::from).collect(),
+    }
+}
+
 /// The lines of each, as rustfmt lays them out, without comments.
 fn serialised_types() -> BTreeMap<String, Vec<String>> {
-    let folders = ["model", "rules", "report", "daemon/incidents"];
-    let files = ["history", "role"].map(|it| Page::read(format!("monitor/src/daemon/{it}.rs")));
-    let sources = folders.iter().flat_map(|it| Page::under(format!("monitor/src/{it}"), ".rs"));
+    let folders =
+        ["monitor-core/src/observation", "monitor-core/src/report", "monitor/src/daemon/incidents"];
+    let files = ["monitor-core/src/form.rs", "monitor/src/daemon/role.rs"].map(Page::read);
+    let sources = folders.iter().flat_map(|folder| Page::under(folder, ".rs"));
     let mut types = BTreeMap::new();
     for source in sources.chain(files) {
         for item in source.text.split("\n#[derive(").skip(1) {
             let (head, body) = item.split_once(['{', ';']).unwrap();
             if words(head).any(|word| word == "Serialize") {
                 let lines = body.lines().skip(1).take_while(|line| *line != "}").map(str::trim);
-                let lines = lines.filter(|line| !line.starts_with("//")).map(String::from);
-                types.insert(words(head).last().unwrap().to_owned(), lines.collect());
+                let lines = lines
+                    .filter(|line| !line.is_empty() && !line.starts_with("//"))
+                    .map(String::from);
+                let name = words(head).skip_while(|word| !["struct", "enum"].contains(word)).nth(1);
+                types.insert(name.unwrap().to_owned(), lines.collect());
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use crate::page::{Names, Page, assert_in_step, spans, words};
 use monitor::daemon::config::{Config, Overrides};
-use monitor::rules::finding::Kind;
 use monitor::workloads::Profiles;
+use monitor_core::report::finding::Kind;
 
 #[test]
 fn each_kind_of_finding_has_a_section() {
@@ -25,7 +25,8 @@ fn each_metric_has_a_row_and_no_other_is_mentioned() {
 
     let others = [Page::under("dashboards", ".json"), Page::under("dashboards", ".yml")];
     for page in Page::manual().into_iter().chain(others.into_iter().flatten()) {
-        for name in metrics(&page.text) {
+        // That one is the first key of a capture.
+        for name in metrics(&page.text.replace("lockmon_capture", "")) {
             let family = ["_bucket", "_sum", "_count"].iter().find_map(|it| name.strip_suffix(it));
             assert!(exported.contains(family.unwrap_or(&name)), "{name} in {:?}", page.path);
         }

@@ -1,11 +1,11 @@
 //! Builds programs, starts them, and captures their stacks.
 
+use monitor_core::observation::stack::{Registers, Stack, StackCopy};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
 use std::{fs, mem, thread};
 
-use monitor::model::stack::{Capture, Registers, Stack};
 use monitor::process::address_space::AddressSpace;
 use monitor::process::memory::Memory;
 use monitor::symbols::{Options, Symbols};
@@ -86,13 +86,13 @@ impl Blocked {
     }
 
     /// As `/proc` gives it, without a frame pointer.
-    pub fn capture(&self) -> Capture {
+    pub fn capture(&self) -> StackCopy {
         let bytes = self.space.memory.read(self.registers.sp, 16 << 10);
-        Capture { registers: self.registers, bytes }
+        StackCopy { registers: self.registers, bytes }
     }
 
     /// As BPF would give it. This stops the child for good.
-    pub fn capture_with_frame_pointer(&self) -> Capture {
+    pub fn capture_with_frame_pointer(&self) -> StackCopy {
         let pid = self.child.id() as libc::pid_t;
         // SAFETY: all zeros is a valid `user_regs_struct`, and it is what `PTRACE_GETREGS` writes.
         let registers = unsafe {

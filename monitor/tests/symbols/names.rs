@@ -1,6 +1,7 @@
 use std::process::Command;
 
-use monitor::symbols::{Libc, Options, Symbols};
+use monitor::symbols::{Options, Symbols};
+use monitor_core::observation::libc::Libc;
 
 use crate::fixture::*;
 

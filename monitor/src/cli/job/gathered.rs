@@ -1,11 +1,12 @@
 //! One report from what the nodes have answered.
 
 use crate::cluster::answer::NodeView;
-use crate::jobs::merge;
-use crate::report::Report;
-use crate::rules::words;
+use crate::render::types::Report;
+use crate::render::verdict::wording;
+use crate::render::words;
 use anyhow::{Result, bail};
 use itertools::Itertools;
+use monitor_core::merge;
 use std::collections::{HashMap, HashSet};
 
 /// Distinct causes of silence that are spelt out.
@@ -67,8 +68,10 @@ impl Gathered {
             bail!("no node answered about {subject}. {}", notes.join(". "));
         }
         let mut report = match silent.cloned().collect_vec() {
-            silent if silent.is_empty() && is_whole => merge::merge_all_nodes(self.reports),
-            silent => merge::merge(self.reports, silent),
+            silent if silent.is_empty() && is_whole => {
+                merge::merge_all_nodes(self.reports, wording)
+            }
+            silent => merge::merge(self.reports, silent, wording),
         };
         report.notes.extend(notes);
         if report.processes.is_empty() {
@@ -88,8 +91,9 @@ impl Gathered {
 
 #[test]
 fn the_owner_cannot_speak_for_another_user_node_or_daemon() {
-    use crate::model::job::{Job, JobKey, Rank};
-    use crate::model::observation::Process;
+    use crate::render::types::{Job, Rank};
+    use monitor_core::observation::job::JobKey;
+    use monitor_core::observation::process::Process;
     let job = |uid| Job {
         key: JobKey { uid, ..JobKey::default() },
         ranks: vec![Rank { node: "controller".into(), ..Rank::default() }],

@@ -8,12 +8,13 @@ use super::{Outcome, say};
 use crate::cluster::launcher::{self, Launcher};
 use crate::cluster::{self, Allocation, JobState, Scheduler, fan_out, hosts, slurm};
 use crate::daemon::socket::DEFAULT_PATH;
-use crate::model::job::{Job, RankState};
-use crate::report::{self, Report};
-use crate::rules::words;
+use crate::render::types::Report;
+use crate::render::words;
+use crate::units;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gathered::Gathered;
 use itertools::Itertools;
+use monitor_core::report::VERSION;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -39,7 +40,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PROGRAM")]
     launcher: Option<Program>,
     /// Give up on a node after this long [default: 30s more than --stall]
-    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     timeout: Option<Duration>,
     /// Where the nodes' daemons listen. Root looks without them unless this is given
     /// [default: /run/lockmon/socket]
@@ -96,14 +97,6 @@ pub fn run(arguments: Arguments) -> Outcome {
     let gathered = arguments.gather(&subject)?;
     let report = gathered.finish(&name, &subject.nodes, subject.job.is_some())?;
     arguments.printing.print(&report)?;
-    let is_unknown = |job: &Job| {
-        !node::is_acquitted(job) && job.ranks.iter().any(|rank| rank.state == RankState::Unknown)
-    };
-    ensure!(
-        is_root() || !report.findings.is_empty() || !report.jobs.iter().any(is_unknown),
-        "cannot tell whether MPI calls complete; {}",
-        node::NEEDS_DAEMON
-    );
     super::outcome([&report])
 }
 
@@ -211,7 +204,7 @@ fn is_root() -> bool {
 fn print_suspended(id: &str, printing: &Printing) -> Outcome {
     let notes = vec![format!("Job {id} is suspended, which is no hang. It was not looked at.")];
     match printing.json {
-        true => printing.print(&Report { version: report::VERSION, notes, ..Report::default() })?,
+        true => printing.print(&Report { version: VERSION, notes, ..Report::default() })?,
         false => flags::print(&format!("NO MPI HANG  job {id}: it is suspended\n"))?,
     }
     Ok(false)

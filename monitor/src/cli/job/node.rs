@@ -1,21 +1,22 @@
 //! One node's part: its view of the job, by looking or by asking its daemon.
 
-use crate::cli::flags::{self, Analysis, BY_HAND};
-use crate::cli::inspect;
+use crate::cli::flags::Analysis;
+use crate::cli::{flags, inspect};
 use crate::cluster::answer::{self, NodeView};
 use crate::cluster::{processes, slurm};
-use crate::daemon::socket::protocol::{MOST_PIDS, Processes};
+use crate::daemon::socket::protocol::{MAX_PIDS, Processes};
 use crate::daemon::socket::{DEFAULT_PATH, client};
-use crate::jobs::merge;
-use crate::model::job::{Job, RankState};
-use crate::probes::{self, Level};
+use crate::probes::{self, INTERACTIVE, Level};
 use crate::process::{environment, table};
-use crate::report::{self, Report};
+use crate::render::types::{Job, Report};
+use crate::render::verdict::wording;
 use anyhow::{Result, anyhow, ensure};
+use monitor_core::merge;
+use monitor_core::report::VERSION;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub const NEEDS_DAEMON: &str = "without root, a node needs `monitor daemon --allow-users`";
+const NEEDS_DAEMON: &str = "without root, a node needs `monitor daemon --allow-users`";
 /// For each request, within the daemon's rate limit.
 const PAUSE: Duration = Duration::from_millis(450);
 /// How much longer than the stall the daemon may need, at its own pace.
@@ -72,11 +73,11 @@ impl Request {
 }
 
 fn look(request: &Request, analysis: Analysis) -> Result<Report> {
-    let probes = probes::Options { level: Level::Look, follow_forks: false, ..BY_HAND };
+    let probes = probes::Options { level: Level::Look, follow_forks: false, ..INTERACTIVE };
     let pids = request.pids()?;
-    let mut watch = analysis.watch(&[], probes, &[])?;
-    pids.iter().for_each(|pid| watch.observer.add(*pid));
-    let report = inspect::examine(&mut watch)?;
+    let mut session = analysis.watch(&[], probes, &[])?;
+    pids.iter().for_each(|pid| session.host.add(*pid));
+    let report = inspect::examine(&mut session)?;
     // Yama can keep users from their own processes.
     let is_refused = report.processes.is_empty() && pids.iter().any(|pid| table::is_alive(*pid));
     ensure!(!is_refused || super::is_root(), "cannot read the job's processes; {NEEDS_DAEMON}");
@@ -94,7 +95,7 @@ fn ask_daemon(request: &Request, socket: &Path, stall: Duration) -> Result<Repor
     let (began, mut failures) = (Instant::now(), 0);
     loop {
         match ask_once(request, socket, stall) {
-            Ok(report) if report.jobs.iter().all(is_decided) => return Ok(report),
+            Ok(report) if report.jobs.iter().all(Job::is_decided) => return Ok(report),
             Ok(report) if began.elapsed() > stall + DAEMON_ALLOWANCE => return Ok(report),
             Ok(_) => failures = 0,
             Err(error) if failures == TRIES => return Err(error),
@@ -108,22 +109,13 @@ fn ask_once(request: &Request, socket: &Path, stall: Duration) -> Result<Report>
     pids.retain(|pid| {
         table::user(*pid).is_some_and(|it| request.owner.is_none_or(|own| own == it))
     });
-    let mut reports = vec![Report { version: report::VERSION, ..Report::default() }];
-    for pids in pids.chunks(MOST_PIDS) {
+    let mut reports = vec![Report { version: VERSION, ..Report::default() }];
+    for pids in pids.chunks(MAX_PIDS) {
         std::thread::sleep(PAUSE);
         let request = Processes { pids: pids.into(), all_threads: true, invite: false };
         let mut report = client::processes(socket, &request)?.report;
         report.jobs.iter_mut().for_each(|job| job.stall_seconds = stall.as_secs_f64());
         reports.push(report);
     }
-    Ok(merge::merge(reports, Vec::new()))
-}
-
-fn is_decided(job: &Job) -> bool {
-    is_acquitted(job) || job.ranks.iter().all(|rank| job.has_stalled(rank))
-}
-
-pub fn is_acquitted(job: &Job) -> bool {
-    use RankState::*;
-    job.ranks.iter().any(|rank| matches!(rank.state, Progressing | Computing | Debugged | Frozen))
+    Ok(merge::merge(reports, Vec::new(), wording))
 }

@@ -1,7 +1,7 @@
 //! Posts alerts to one Alertmanager, on a thread that nothing waits for.
 
 use crate::daemon::{cryptography, spawn};
-use crate::report::printable;
+use crate::render::escape::printable;
 use anyhow::Result;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
@@ -13,9 +13,9 @@ const DEADLINE: Duration = Duration::from_secs(5);
 const BACKOFF: [u64; 4] = [1, 2, 4, 8];
 
 /// Its thread ends when it is dropped.
-pub struct Courier(mpsc::Sender<String>);
+pub struct Sender(mpsc::Sender<String>);
 
-impl Courier {
+impl Sender {
     /// `count` is told how each attempt went.
     pub fn start(
         url: &str,

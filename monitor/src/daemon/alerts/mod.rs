@@ -4,68 +4,49 @@ mod delivery;
 mod schedule;
 
 use super::config::Alertmanager;
-use super::role::Role;
 use super::{Shared, lock};
 use crate::process::clock;
-use crate::rules::finding::Kind;
 use anyhow::Result;
-use delivery::Courier;
+use delivery::Sender;
 use schedule::Schedule;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-/// What may be said in public about an open finding.
-#[derive(Clone, Debug)]
-pub struct Notice {
-    pub id: String,
-    pub kind: Kind,
-    pub role: Role,
-    pub pid: u32,
-    pub lock: String,
-    pub function: String,
-}
-
-pub(super) struct Pager {
+pub(super) struct Notifier {
     shared: Arc<Shared>,
     config: Alertmanager,
     schedule: Schedule,
-    couriers: Vec<Courier>,
+    senders: Vec<Sender>,
 }
 
-impl Notice {
-    pub fn owner(&self) -> String {
-        self.role.uid.map_or("unknown".into(), |uid| uid.to_string())
-    }
-}
-
-impl Pager {
+impl Notifier {
     pub fn start(shared: Arc<Shared>) -> Result<Self> {
         let config = shared.config().alertmanager.clone();
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let couriers = couriers(&config, &shared)?;
-        Ok(Self { shared, config, schedule: Schedule::new(host), couriers })
+        let senders = senders(&config, &shared)?;
+        Ok(Self { shared, config, schedule: Schedule::new(host), senders })
     }
 
     pub fn update(&mut self) {
         let config = &self.shared.config().alertmanager;
         if *config != self.config {
-            match couriers(config, &self.shared) {
-                Ok(couriers) => (self.couriers, self.config) = (couriers, config.clone()),
+            match senders(config, &self.shared) {
+                Ok(senders) => (self.senders, self.config) = (senders, config.clone()),
                 Err(error) => tracing::error!("cannot deliver alerts: {error}"),
             }
         }
         let views = Vec::from_iter(self.shared.groups().iter().map(|group| group.view()));
         let open = views.iter().flat_map(|view| &view.open);
         if let Some(alerts) = self.schedule.update(open, config, clock::now(), SystemTime::now()) {
-            self.couriers.iter().for_each(|courier| courier.send(alerts.to_string()));
+            self.senders.iter().for_each(|sender| sender.send(alerts.to_string()));
         }
     }
 }
 
-fn couriers(config: &Alertmanager, shared: &Arc<Shared>) -> Result<Vec<Courier>> {
+fn senders(config: &Alertmanager, shared: &Arc<Shared>) -> Result<Vec<Sender>> {
     let start = |url: &String| {
         let shared = shared.clone();
-        Courier::start(url, config.authorities.as_deref(), move |delivered| {
+        Sender::start(url, config.authorities.as_deref(), move |delivered| {
             let mut metrics = lock(&shared.metrics);
             metrics.deliveries += u64::from(delivered);
             metrics.failed_deliveries += u64::from(!delivered);

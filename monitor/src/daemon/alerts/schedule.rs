@@ -1,12 +1,12 @@
 //! Decides when a finding becomes an alert and when that resolves, as the shipped rules do.
 
-use super::Notice;
 use crate::daemon::config::Alertmanager;
+use crate::daemon::notice::Notice;
 use crate::daemon::role::Audience;
-use crate::model::Time;
-use crate::rules::finding::Kind;
 use heck::ToUpperCamelCase;
 use humantime::format_rfc3339_millis;
+use monitor_core::Time;
+use monitor_core::report::finding::Kind;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::iter::repeat;

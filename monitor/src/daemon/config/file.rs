@@ -2,17 +2,17 @@
 
 use super::values::{Account, Authorities, Budget, Name, Pattern, Probes, Size, Span, Unit, Url};
 use super::{Alertmanager, Overrides};
-use crate::daemon::identity::SCHEDULERS;
-use crate::mistakes;
-use crate::rules::finding::Kind;
+use crate::process::identity::SCHEDULERS;
+use crate::toml_errors;
 use anyhow::{Result, ensure};
+use monitor_core::report::finding::Kind;
 use serde::Deserialize;
 use std::collections::BTreeSet;
 use std::time::Duration;
 use toml::Spanned;
 
 /// Each is a label value, and may cost a thread.
-const MOST_TARGETS: usize = 32;
+const MAX_TARGETS: usize = 32;
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
@@ -68,8 +68,8 @@ pub struct Delivery {
 impl File {
     pub fn parse(text: &str) -> Result<Self> {
         let file: Self = toml::from_str(text)
-            .map_err(|error| mistakes::explain(text, &error, "configuration.md"))?;
-        let line = |section: &Spanned<Section>| mistakes::line(text, section.span().start);
+            .map_err(|error| toml_errors::explain(text, &error, "configuration.md"))?;
+        let line = |section: &Spanned<Section>| toml_errors::line(text, section.span().start);
         ensure!(
             file.defaults.get_ref().name.is_none() && !file.defaults.get_ref().selects(),
             "line {}: [defaults] selects no process; move the name and selectors to a [[target]]",
@@ -82,8 +82,8 @@ impl File {
             ensure!(!name.is_empty(), "line {line}: this target has no name; add name = \"...\"");
             ensure!(names.insert(name), "line {line}: a second target is named {name}; rename it");
             ensure!(
-                names.len() <= MOST_TARGETS,
-                "line {line}: there are over {MOST_TARGETS} targets; join some with * in a selector"
+                names.len() <= MAX_TARGETS,
+                "line {line}: there are over {MAX_TARGETS} targets; join some with * in a selector"
             );
             let is_scheduler = SCHEDULERS.contains(&name);
             ensure!(
@@ -93,7 +93,7 @@ impl File {
             ensure!(
                 is_scheduler || target.selects(),
                 "line {line}: {name} selects nothing; {}add executable, user, cgroup or unit",
-                mistakes::nearest(name, SCHEDULERS)
+                toml_errors::nearest(name, SCHEDULERS)
                     .map_or(String::new(), |near| format!("write {near}, or "))
             );
         }

@@ -5,20 +5,19 @@ mod file;
 mod tests;
 pub mod values;
 
-use super::identity::{Identity, SCHEDULERS};
 use crate::probes::Level;
 use crate::process::accounts;
-use crate::rules::finding::Kind;
+use crate::process::identity::{FIRST_ORDINARY_UID, Identity, SCHEDULERS};
 use anyhow::{Context, Result, ensure};
 use file::{File, Section};
+use monitor_core::report::finding::Kind;
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 use wildmatch::WildMatch;
 
-const LARGEST_FILE: u64 = 1 << 20;
-const FIRST_ORDINARY_UID: u32 = 1000;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Their IDs are often in the ordinary range: Debian gives `slurm` 64030.
 const SCHEDULER_ACCOUNTS: [&str; 2] = ["slurm", "munge"];
 
@@ -112,9 +111,9 @@ impl Config {
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| anyhow::anyhow!("{error}; check the path and its permissions"))?;
-    ensure!(read as u64 <= LARGEST_FILE, "it is over 1 MiB; is it the right file?");
+    ensure!(read as u64 <= MAX_FILE_BYTES, "it is over 1 MiB; is it the right file?");
     String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")
 }
 

@@ -83,8 +83,10 @@ fn fuzz_configuration() {
         let Ok(Config { defaults, .. }) = Config::parse(text, &Default::default()) else {
             return false;
         };
-        let thresholds =
-            crate::rules::Thresholds { long_hold: defaults.long_hold, stall: defaults.stall };
+        let thresholds = monitor_core::thresholds::Thresholds {
+            long_hold: defaults.long_hold,
+            stall: defaults.stall,
+        };
         assert!(std::time::Instant::now().checked_add(thresholds.time_to_decide()).is_some());
         assert!(defaults.budget.is_none_or(|share| share.is_finite() && share > 0.0));
         true

@@ -1,13 +1,14 @@
 //! Values that are checked as they are read, so that a bad one is refused with its line.
 
-use crate::cli::flags;
 use crate::daemon::role::RESERVED_TARGETS;
 use crate::probes::Level;
+use crate::units;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::ValueEnum;
 use serde::Deserialize;
 use std::time::Duration;
-use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
 use toml::Value;
 
 /// Declares a type that is made from the text of a string or a number.
@@ -34,8 +35,8 @@ checked! {
     Unit(String) by unit;
     Account(u32) by account;
     Probes(Level) by level;
-    Span(Duration) by flags::duration;
-    Budget(Option<f64>) by flags::share_of_core;
+    Span(Duration) by units::duration;
+    Budget(Option<f64>) by units::share_of_core;
     Size(u64) by size;
     Url(String) by url;
     Authorities(Vec<u8>) by authorities;

@@ -1,21 +1,19 @@
 //! One thread that watches the processes with the same settings.
 
 mod findings;
+mod members;
 mod pace;
-mod roster;
+pub(super) mod question;
 mod worker;
 
-use super::alerts::Notice;
 use super::discovery::GroupKey;
-use super::metrics::ranks::RankCounts;
-use super::socket::answer::Question;
+use super::view::{ProbeState, View};
 use super::{Shared, lock};
 use anyhow::Result;
-use std::collections::{BTreeMap, BTreeSet};
+use question::Question;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
 
 /// What other threads see of a group.
 pub struct Handle {
@@ -24,41 +22,6 @@ pub struct Handle {
     view: Mutex<Arc<View>>,
     /// Answered after the next look, so that asking adds no look.
     questions: Mutex<Vec<Question>>,
-}
-
-/// The state of a group after its latest look.
-#[derive(Clone, Default)]
-pub struct View {
-    pub state: ProbeState,
-    pub looked_at: Option<SystemTime>,
-    pub pids: BTreeSet<u32>,
-    /// How many processes each target has.
-    pub targets: BTreeMap<String, usize>,
-    /// The targets of which a process of the administrator's cannot be read.
-    pub unreadable: BTreeSet<String>,
-    /// By target and lock label.
-    pub queues: BTreeMap<(String, String), Queue>,
-    /// The worst first.
-    pub open: Vec<Notice>,
-    pub runs: Vec<RankCounts>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Queue {
-    pub waiters: usize,
-    pub oldest_wait: Duration,
-    pub oldest_hold: Duration,
-}
-
-/// From good to bad.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ProbeState {
-    Attached,
-    #[default]
-    Starting,
-    /// The kernel refused the probes, so there are only looks.
-    Degraded,
-    Failed,
 }
 
 pub(super) fn start(key: GroupKey, shared: Arc<Shared>) -> Result<(Arc<Handle>, JoinHandle<()>)> {
@@ -90,13 +53,4 @@ impl Handle {
     pub fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::Relaxed)
     }
-}
-
-impl ProbeState {
-    pub const WORDS: [(Self, &str); 4] = [
-        (Self::Attached, "attached"),
-        (Self::Starting, "starting"),
-        (Self::Degraded, "degraded"),
-        (Self::Failed, "failed"),
-    ];
 }

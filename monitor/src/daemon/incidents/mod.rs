@@ -4,12 +4,10 @@ mod recorder;
 pub mod store;
 pub mod text;
 
-use super::alerts::Notice;
-use super::history::Moment;
 use super::role::Audience;
+use crate::daemon::notice::Notice;
 use crate::process::read_text;
-use crate::report::Report;
-use crate::rules::finding::Finding;
+use crate::render::types::{Finding, Moment, Report};
 pub use recorder::Recorder;
 use serde::{Deserialize, Serialize};
 use std::time::SystemTime;
@@ -55,15 +53,15 @@ pub struct Head {
     pub predates_watch: bool,
 }
 
-pub(super) struct Occasion<'a> {
+pub(super) struct Opening<'a> {
     pub notice: &'a Notice,
     pub finding: &'a Finding,
     pub predates_watch: bool,
 }
 
 impl Incident {
-    pub(super) fn new(occasion: &Occasion, report: Report, history: Vec<Moment>) -> Self {
-        let Occasion { notice, finding, predates_watch } = *occasion;
+    pub(super) fn new(opening: &Opening, report: Report, history: Vec<Moment>) -> Self {
+        let Opening { notice, finding, predates_watch } = *opening;
         let (system, opened) = (rustix::system::uname(), now());
         let boot = read_text("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let process = report.processes.iter().find(|process| process.pid == finding.pid);
@@ -76,7 +74,7 @@ impl Incident {
             id: format!("{}-{}", plain(&opened), plain(&finding.id)),
             finding: finding.id.clone(),
             kind: finding.kind.word().into(),
-            summary: finding.summary.clone(),
+            summary: finding.verdict.summary.clone(),
             target: notice.role.target.clone(),
             audience: notice.role.audience,
             uid: notice.role.uid,

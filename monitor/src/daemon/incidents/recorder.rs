@@ -4,7 +4,8 @@ use super::Incident;
 use super::store::Store;
 use crate::daemon::role::Audience;
 use crate::daemon::{lock, spawn};
-use crate::report::printable;
+use crate::render::escape::printable;
+use crate::render::types::Report;
 use anyhow::{Result, bail};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 use tracing::{error, info};
 
 /// Incidents that wait in memory for the disk.
-const MOST_PENDING: usize = 64;
+const MAX_PENDING: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// Does nothing without a folder.
@@ -79,9 +80,9 @@ impl Recorder {
         lock(&self.state).counts
     }
 
-    pub fn flush(&self, patience: Duration) {
+    pub fn flush(&self, timeout: Duration) {
         let is_busy = |state: &State| state.writing || !state.pending.is_empty();
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         while is_busy(&lock(&self.state)) && Instant::now() < deadline {
             sleep(Duration::from_millis(10));
         }
@@ -92,7 +93,7 @@ impl Recorder {
         let task = task();
         let mut state = lock(&self.state);
         state.pending.push_back(task);
-        if state.pending.len() > MOST_PENDING {
+        if state.pending.len() > MAX_PENDING {
             // The first of the administrator's is the likeliest to show the cause.
             let least = state.pending.iter().enumerate().rev().min_by_key(|(_, it)| it.worth());
             let least = least.map_or(0, |(index, _)| index);
@@ -173,7 +174,7 @@ impl Task {
                     (old.head.kind, old.head.summary) =
                         (new.head.kind.clone(), new.head.summary.clone());
                     let contention = old.report.contention.take();
-                    old.report = crate::report::Report { contention, ..new.report.clone() };
+                    old.report = Report { contention, ..new.report.clone() };
                 }
                 store.write(&old)?;
                 info!(incident = old.head.id, "continued");

@@ -1,9 +1,9 @@
 //! A folder of incidents. A file appears whole or not at all.
 
 use super::{Head, Incident, VERSION};
-use crate::daemon::history::Moment;
 use crate::daemon::role::Audience;
-use crate::report::files;
+use crate::render::types::Moment;
+use crate::report_file;
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -36,7 +36,7 @@ pub fn load(path: &Path) -> Result<Incident> {
     struct Rest {
         history: Vec<Moment>,
     }
-    let (head, report) = (load_head(path)?, files::load(path)?);
+    let (head, report) = (load_head(path)?, report_file::load(path)?);
     Ok(Incident { head, report, history: parse::<Rest>(path)?.history })
 }
 
@@ -65,7 +65,7 @@ pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn parse<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_slice(&files::read_json(path)?).map_err(|error| malformed(path, error))
+    serde_json::from_slice(&report_file::read_json(path)?).map_err(|error| malformed(path, error))
 }
 
 fn malformed(path: &Path, error: serde_json::Error) -> anyhow::Error {

@@ -1,9 +1,9 @@
 //! Incidents in words.
 
 use super::{Head, Incident};
-use crate::daemon::history::Moment;
-use crate::report::{printable, text};
-use crate::rules::words;
+use crate::render::escape::printable;
+use crate::render::types::Moment;
+use crate::render::words;
 use itertools::Itertools;
 use std::cmp::Reverse;
 
@@ -25,7 +25,7 @@ pub fn render(incident: &Incident, all_threads: bool) -> String {
         format!("Opened {opened}, {end}"),
     ];
     let safe = |lines: &[String]| lines.iter().map(|line| printable(line) + "\n").collect();
-    let report = text::render(&incident.report, all_threads);
+    let report = crate::render::text::render(&incident.report, all_threads);
     [safe(&heading), report, safe(&history(&incident.history))].join("\n")
 }
 
@@ -40,7 +40,7 @@ fn history(moments: &[Moment]) -> Vec<String> {
     lines.push(row(["before", "waits", "waited", "queue", "oldest"], "lock"));
     let periods = moments.iter().into_group_map_by(|it| it.seconds_before / SECONDS_PER_ROW);
     for (period, moments) in periods.into_iter().sorted_by_key(|(period, _)| Reverse(*period)) {
-        let locks = moments.into_iter().into_grouping_map_by(|it| &it.lock);
+        let locks = moments.into_iter().into_grouping_map_by(|it| (&it.lock, &it.lock_id));
         let locks = locks.fold(Moment::default(), |sum, _, it| Moment {
             waits: sum.waits.saturating_add(it.waits),
             wait_seconds: sum.wait_seconds + it.wait_seconds,
@@ -51,7 +51,7 @@ fn history(moments: &[Moment]) -> Vec<String> {
         let weight = |it: &Moment| it.wait_seconds + it.oldest_wait_seconds;
         let locks = locks.into_iter().sorted_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
         let end = period * SECONDS_PER_ROW;
-        for (lock, sum) in locks.take(LOCKS_PER_ROW) {
+        for ((lock, _), sum) in locks.take(LOCKS_PER_ROW) {
             let cells = [
                 format!("{}-{end} s", end.saturating_add(SECONDS_PER_ROW)),
                 sum.waits.to_string(),

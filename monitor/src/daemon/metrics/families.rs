@@ -1,6 +1,6 @@
 //! Gathers samples into families, for the encoder.
 
-use crate::model::distribution::Distribution;
+use monitor_core::observation::distribution::Distribution;
 use prometheus::TextEncoder;
 use prometheus::proto::{self, Metric, MetricFamily, MetricType};
 use std::collections::BTreeMap;

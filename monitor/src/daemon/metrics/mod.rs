@@ -6,26 +6,24 @@ mod own;
 pub mod ranks;
 pub mod scrape;
 
-use super::alerts::Notice;
 use super::discovery::Claims;
 use super::role::{Audience, OVERFLOW};
-use crate::model::contention::Figures;
-use crate::model::distribution::Distribution;
-use crate::observe::{Coverage, Observer};
-use crate::rules::finding::Kind;
-use monitor_ebpf::settings::Loss;
+use crate::daemon::notice::Notice;
+use monitor_core::observation::distribution::Distribution;
+use monitor_core::observation::events::{LockCounters, ProbeTotals};
+use monitor_core::report::finding::Kind;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// For each label of each target. The rest are added up under `OVERFLOW`.
-const MOST_VALUES: usize = 40;
+const MAX_VALUES: usize = 40;
 /// How long a departed target's series stay, so that alerts see its crash and its restart.
-const AFTERLIFE: Duration = Duration::from_secs(15 * 60);
+const RETENTION: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Default)]
 pub struct Metrics {
     targets: BTreeMap<String, Target>,
-    costs: Costs,
+    costs: ProbeTotals,
     looking: Duration,
     pub reload_failed: bool,
     pub deliveries: u64,
@@ -45,22 +43,14 @@ struct Target {
     blame: BTreeMap<String, Duration>,
 }
 
-/// What one group's probes have cost and lost so far.
-#[derive(Clone, Copy, Default)]
-pub struct Costs {
-    uprobes: Coverage,
-    /// In the order of `Loss::ALL`.
-    lost: [u64; Loss::ALL.len()],
-}
-
 impl Metrics {
-    pub fn take_census(&mut self, claims: &Claims, restarted: &[String]) {
+    pub fn add_targets(&mut self, claims: &Claims, restarted: &[String]) {
         claims.values().for_each(|claim| _ = self.target(&claim.target));
         restarted.iter().for_each(|name| self.target(name).restarts += 1);
         self.expire(Instant::now());
     }
 
-    pub fn add_figures(&mut self, target: &str, lock: String, figures: &Figures) {
+    pub fn add_counters(&mut self, target: &str, lock: String, figures: &LockCounters) {
         let target = self.target(target);
         for (series, more) in
             [(&mut target.waits, &figures.waits), (&mut target.holds, &figures.holds)]
@@ -83,13 +73,13 @@ impl Metrics {
         }
     }
 
-    pub fn add_costs(&mut self, before: &Costs, now: &Costs, looking: Duration) {
+    pub fn add_costs(&mut self, before: &ProbeTotals, now: &ProbeTotals, looking: Duration) {
         self.looking += looking;
         self.costs.uprobes.cost += now.uprobes.cost.saturating_sub(before.uprobes.cost);
         self.costs.uprobes.detached += now.uprobes.detached.saturating_sub(before.uprobes.detached);
-        for (index, total) in self.costs.lost.iter_mut().enumerate() {
-            *total += now.lost[index].saturating_sub(before.lost[index]);
-        }
+        self.costs.lost_events += now.lost_events.saturating_sub(before.lost_events);
+        self.costs.lost_waits += now.lost_waits.saturating_sub(before.lost_waits);
+        self.costs.lost_holds += now.lost_holds.saturating_sub(before.lost_holds);
     }
 
     /// Also keeps its series from expiring.
@@ -100,18 +90,12 @@ impl Metrics {
     }
 
     fn expire(&mut self, now: Instant) {
-        self.targets.retain(|_, it| it.last_seen.is_some_and(|at| now - at < AFTERLIFE));
-    }
-}
-
-impl Costs {
-    pub fn of(observer: &Observer) -> Self {
-        Self { uprobes: observer.coverage(), lost: Loss::ALL.map(|loss| observer.lost(loss)) }
+        self.targets.retain(|_, it| it.last_seen.is_some_and(|at| now - at < RETENTION));
     }
 }
 
 fn capped<T: Default>(series: &mut BTreeMap<String, T>, value: String) -> &mut T {
-    let fits = series.len() < MOST_VALUES || series.contains_key(&value);
+    let fits = series.len() < MAX_VALUES || series.contains_key(&value);
     series.entry(if fits { value } else { OVERFLOW.into() }).or_default()
 }
 
@@ -119,9 +103,9 @@ fn capped<T: Default>(series: &mut BTreeMap<String, T>, value: String) -> &mut T
 fn values_are_capped_without_loss_and_departed_targets_expire() {
     let mut metrics = Metrics::default();
     (0..100).for_each(|it| metrics.add_blame("slurmd", it.to_string(), Duration::from_secs(1)));
-    metrics.expire(Instant::now() + AFTERLIFE / 2);
+    metrics.expire(Instant::now() + RETENTION / 2);
     let blame = &metrics.targets["slurmd"].blame;
-    assert_eq!((blame.len(), blame[OVERFLOW].as_secs()), (MOST_VALUES + 1, 60));
-    metrics.expire(Instant::now() + AFTERLIFE);
+    assert_eq!((blame.len(), blame[OVERFLOW].as_secs()), (MAX_VALUES + 1, 60));
+    metrics.expire(Instant::now() + RETENTION);
     assert!(metrics.targets.is_empty());
 }

@@ -3,17 +3,16 @@
 use super::Metrics;
 use super::families::Families;
 use crate::daemon::Shared;
-use monitor_ebpf::settings::Loss;
 use procfs::process::Process;
 
 pub fn add(out: &mut Families, metrics: &Metrics, shared: &Shared) {
     let version = [("version", env!("CARGO_PKG_VERSION"))];
     out.add(("lockmon_build_info", "The running version."), &version, 1.0);
-    let lost = |loss: Loss| metrics.costs.lost[loss as usize] as f64;
-    for (map, loss) in [("waits", Loss::Wait), ("holds", Loss::Hold)] {
+    let costs = metrics.costs;
+    for (map, lost) in [("waits", costs.lost_waits), ("holds", costs.lost_holds)] {
         let family =
             ("lockmon_map_full_total", "Waits and holds that a kernel map had no room for.");
-        out.add(family, &[("map", map)], lost(loss));
+        out.add(family, &[("map", map)], lost as f64);
     }
     let (cpu, memory) = usage().unwrap_or_default();
     let (incidents, uprobes) = (shared.incidents.counts(), metrics.costs.uprobes);
@@ -24,7 +23,7 @@ pub fn add(out: &mut Families, metrics: &Metrics, shared: &Shared) {
         ("lockmon_look_seconds_total", "Time that passed during looks.", metrics.looking.as_secs_f64()),
         ("lockmon_uprobe_cost_seconds_total", "Targets' time that uprobes took, estimated.", uprobes.cost.as_secs_f64()),
         ("lockmon_uprobe_detached_seconds_total", "Time that uprobes were off to keep the budget.", uprobes.detached.as_secs_f64()),
-        ("lockmon_lost_events_total", "Sampled stacks that the ring buffer had no room for.", lost(Loss::Event)),
+        ("lockmon_lost_events_total", "Sampled stacks that the ring buffer had no room for.", costs.lost_events as f64),
         ("lockmon_config_last_reload_successful", "0 if the last reload was refused.", f64::from(!metrics.reload_failed)),
         ("lockmon_incidents_saved_total", "Incidents that were written.", incidents.saved as f64),
         ("lockmon_incident_failures_total", "Failed attempts to write an incident.", incidents.failures as f64),

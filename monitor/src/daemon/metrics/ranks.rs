@@ -1,21 +1,22 @@
 //! The series about MPI runs, which a Prometheus rule adds up across nodes.
 
 use super::families::{Families, Family};
-use crate::model::job::{Job, Rank, RankState};
+use super::labels;
 use itertools::Itertools;
+use monitor_core::report::job::{Job, Rank, RankState};
 use std::cmp::Reverse;
 
 const RANKS: Family = ("lockmon_mpi_ranks", "An MPI run's ranks on this node, by state.");
 const SIZE: Family = ("lockmon_mpi_run_size", "How many ranks an MPI run has on all its nodes.");
 const OMITTED: Family = ("lockmon_mpi_runs_omitted", "MPI runs beyond the cap on series.");
 const STATES: [&str; 5] = ["waiting", "stuck", "progressing", "outside", "unknown"];
-const MOST_RUNS: usize = 32;
+const MAX_RUNS: usize = 32;
 
 /// One run's ranks on this node.
 #[derive(Clone)]
 pub struct RankCounts {
     /// The job's ID, a digest of the run's name, and the owner.
-    labels: [String; 3],
+    pub labels: [String; 3],
     size: Option<u32>,
     /// In the order of `STATES`.
     counts: [usize; STATES.len()],
@@ -27,10 +28,9 @@ impl RankCounts {
         let counts =
             states.chain(std::iter::repeat_n("stuck", job.gone.min(1 << 16) as usize)).counts();
         // A run's name can hold a host and a port.
-        let run =
-            format!("{:08x}", crc32fast::hash(job.key.run.as_deref().unwrap_or("").as_bytes()));
+        let run = labels::digest(job.key.run.as_deref());
         Self {
-            labels: [job.key.id.clone().unwrap_or("none".into()), run, job.key.uid.to_string()],
+            labels: [labels::job_id(job.key.id.as_deref()), run, job.key.uid.to_string()],
             size: job.size,
             counts: STATES.map(|state| counts.get(state).copied().unwrap_or(0)),
         }
@@ -52,7 +52,7 @@ pub(super) fn add<'a>(out: &mut Families, runs: impl Iterator<Item = &'a RankCou
     // Those with waiting ranks are the last to be left out.
     let runs =
         runs.unique_by(|run| &run.labels).sorted_by_key(|run| Reverse(run.counts)).collect_vec();
-    for run in runs.iter().take(MOST_RUNS) {
+    for run in runs.iter().take(MAX_RUNS) {
         let [job, name, uid] = &run.labels;
         let labels = [("job_id", job.as_str()), ("run", name), ("uid", uid)];
         for (state, count) in STATES.into_iter().zip(run.counts) {
@@ -60,7 +60,7 @@ pub(super) fn add<'a>(out: &mut Families, runs: impl Iterator<Item = &'a RankCou
         }
         run.size.into_iter().for_each(|size| out.add(SIZE, &labels, size.into()));
     }
-    out.add(OMITTED, &[], runs.len().saturating_sub(MOST_RUNS) as f64);
+    out.add(OMITTED, &[], runs.len().saturating_sub(MAX_RUNS) as f64);
 }
 
 #[test]
@@ -73,6 +73,6 @@ fn series_are_bounded() {
     let mut out = Families::default();
     add(&mut out, (0..100).map(run).collect_vec().iter());
     let text = out.encode().unwrap();
-    assert_eq!(text.matches("job_id=").count(), MOST_RUNS * (STATES.len() + 1));
+    assert_eq!(text.matches("job_id=").count(), MAX_RUNS * (STATES.len() + 1));
     assert!(text.contains("lockmon_mpi_runs_omitted 68"));
 }

@@ -1,14 +1,15 @@
 //! The series about targets.
 
 use super::families::{Families, Family};
+use super::ranks::RankCounts;
 use super::{Metrics, Target, capped, own, ranks};
-use crate::daemon::alerts::Notice;
-use crate::daemon::discovery::Company;
-use crate::daemon::group::{ProbeState, Queue, View};
+use crate::daemon::discovery::GroupKind;
+use crate::daemon::notice::Notice;
 use crate::daemon::role::Audience;
+use crate::daemon::view::{ProbeState, Queue, View};
 use crate::daemon::{Shared, lock};
-use crate::rules::finding::Kind;
 use itertools::{Itertools, iproduct};
+use monitor_core::report::finding::Kind;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -34,7 +35,7 @@ const LOOKED: Family = ("lockmon_last_look_timestamp_seconds", "When a look last
 
 pub(in crate::daemon) fn render(shared: &Shared) -> prometheus::Result<String> {
     let claims = lock(&shared.claims).clone();
-    let groups = shared.groups().into_iter().filter(|it| it.key.company != Company::Guests);
+    let groups = shared.groups().into_iter().filter(|it| it.key.kind != GroupKind::Guests);
     // A group that is not working has no processes in view, and must still be blamed.
     let groups = groups.filter(|it| !it.is_stopping()).map(|group| {
         let claimed = claims.values().filter(|claim| claim.group == group.key);
@@ -63,7 +64,8 @@ pub(in crate::daemon) fn render(shared: &Shared) -> prometheus::Result<String> {
         add_health(&mut out, name, &views);
         out.add(RESTARTS, &[("target", name)], target.restarts as f64);
     }
-    ranks::add(&mut out, groups.iter().flat_map(|(_, view)| &view.runs));
+    let runs = groups.iter().flat_map(|(_, view)| &view.runs).map(RankCounts::of).collect_vec();
+    ranks::add(&mut out, runs.iter());
     own::add(&mut out, &metrics, shared);
     out.encode()
 }

@@ -1,6 +1,7 @@
 //! Asking a running daemon.
 
-use super::protocol::{self, Answer, LARGEST_REPLY, Processes, Reply, Request, VERSION};
+use super::protocol::{self, MAX_REPLY_BYTES, Processes, Reply, Request, VERSION};
+use crate::render::types::Answer;
 use anyhow::{Result, anyhow, bail, ensure};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -18,7 +19,10 @@ pub fn processes(socket: &Path, request: &Processes) -> Result<Answer> {
 pub fn ask(socket: &Path, request: &Request) -> Result<Reply> {
     let trouble = |error: std::io::Error| match error.kind() {
         std::io::ErrorKind::FileTooLarge => {
-            anyhow!("the daemon's answer is over {} MiB; name fewer processes", LARGEST_REPLY >> 20)
+            anyhow!(
+                "the daemon's answer is over {} MiB; name fewer processes",
+                MAX_REPLY_BYTES >> 20
+            )
         }
         _ => anyhow!("cannot ask the daemon at {}: {error}; check that it runs", socket.display()),
     };
@@ -26,7 +30,7 @@ pub fn ask(socket: &Path, request: &Request) -> Result<Reply> {
     let stream = UnixStream::connect(socket).map_err(trouble)?;
     // A daemon that refuses may hang up before it has read, and its reason is still to be had.
     let sent = protocol::send(&stream, request, deadline);
-    let reply = protocol::receive(&stream, LARGEST_REPLY, deadline);
+    let reply = protocol::receive(&stream, MAX_REPLY_BYTES, deadline);
     let reply = reply.map_err(|error| trouble(sent.err().unwrap_or(error)))?;
     ensure!(
         reply.version == VERSION,

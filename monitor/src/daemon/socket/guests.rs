@@ -1,17 +1,17 @@
 //! Processes that are watched for a while because someone asked about them.
 
 use crate::daemon::config::{Config, Settings};
-use crate::daemon::discovery::{Claim, Claims, Company, GroupKey};
+use crate::daemon::discovery::{Claim, Claims, GroupKey, GroupKind};
 use crate::daemon::role::PROCESS;
 use crate::probes::Level;
-use crate::rules::finding::Kind;
 use anyhow::{Result, ensure};
+use monitor_core::report::finding::Kind;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 const STAY: Duration = Duration::from_secs(20);
-const MOST_PER_USER: usize = 64;
-const MOST: usize = 512;
+const MAX_PER_USER: usize = 64;
+const MAX_COUNT: usize = 512;
 
 #[derive(Default)]
 pub struct Guests(BTreeMap<u32, Guest>);
@@ -26,7 +26,7 @@ impl Guests {
     pub fn invite(&mut self, pid: u32, start_ticks: u64, uid: u32) -> Result<()> {
         let theirs = self.0.values().filter(|guest| guest.invited_by == uid).count();
         ensure!(
-            self.0.contains_key(&pid) || theirs < MOST_PER_USER && self.0.len() < MOST,
+            self.0.contains_key(&pid) || theirs < MAX_PER_USER && self.0.len() < MAX_COUNT,
             "too many processes are being asked about; try again in {} s",
             STAY.as_secs()
         );
@@ -46,7 +46,7 @@ pub fn claims(guests: Vec<(u32, u64)>, config: &Config) -> Claims {
     let probes = config.defaults.probes.min(Level::Waits);
     let mute = vec![Kind::MpiHang];
     let settings = Settings { probes, mute, follow_forks: false, ..config.defaults.clone() };
-    let group = GroupKey { settings, company: Company::Guests };
+    let group = GroupKey { settings, kind: GroupKind::Guests };
     let claim = |start_ticks| Claim {
         start_ticks,
         target: PROCESS.into(),

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 /// A user gets one request for each of these, and may save up `BURST`.
 const GAP: Duration = Duration::from_millis(400);
 const BURST: u32 = 10;
-const MOST_AT_ONCE: usize = 32;
-const MOST_AT_ONCE_PER_USER: usize = 4;
+const MAX_AT_ONCE: usize = 32;
+const MAX_AT_ONCE_PER_USER: usize = 4;
 
 #[derive(Default)]
 pub struct Limits {
@@ -22,14 +22,14 @@ impl Limits {
         self.rested_at.retain(|_, at| *at > now);
         let own = self.in_progress.iter().filter(|it| **it == uid).count();
         if uid == 0 {
-            if own >= MOST_AT_ONCE {
+            if own >= MAX_AT_ONCE {
                 return false;
             }
         } else {
             let rested_at = self.rested_at.entry(uid).or_insert(now);
             if *rested_at - now >= GAP * BURST
-                || own >= MOST_AT_ONCE_PER_USER
-                || self.in_progress.len() >= MOST_AT_ONCE
+                || own >= MAX_AT_ONCE_PER_USER
+                || self.in_progress.len() >= MAX_AT_ONCE
             {
                 return false;
             }
@@ -54,5 +54,5 @@ fn a_user_who_floods_slows_nobody_else_and_recovers() {
     };
     assert_eq!([served(1000, now), served(1001, now), served(0, now)], [10, 10, 100]);
     assert_eq!(served(1000, now + GAP * 3), 3);
-    assert_eq!((0..9).filter(|_| limits.admit(1002, now)).count(), MOST_AT_ONCE_PER_USER);
+    assert_eq!((0..9).filter(|_| limits.admit(1002, now)).count(), MAX_AT_ONCE_PER_USER);
 }

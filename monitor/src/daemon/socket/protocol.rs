@@ -1,7 +1,6 @@
 //! What goes over the socket.
 
-use crate::daemon::history::Queue;
-use crate::report::Report;
+use crate::render::types::Answer;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -10,9 +9,9 @@ use std::time::Instant;
 
 /// Raised only when one side would misread the other. Added fields and requests do not count.
 pub const VERSION: u32 = 1;
-pub const MOST_PIDS: usize = 64;
-pub const LARGEST_REQUEST: u64 = 4 << 10;
-pub const LARGEST_REPLY: u64 = 64 << 20;
+pub const MAX_PIDS: usize = 64;
+pub const MAX_REQUEST_BYTES: u64 = 4 << 10;
+pub const MAX_REPLY_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope<T> {
@@ -43,15 +42,6 @@ pub enum Reply {
     Processes(Box<Answer>),
     /// With the cause and the remedy.
     Refused(String),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Answer {
-    /// Its `contention` covers the last minute.
-    pub report: Report,
-    pub queues: Vec<Queue>,
-    /// The processes have not been watched for long enough to judge the waits that are under way.
-    pub undecided: bool,
 }
 
 pub fn send(stream: &UnixStream, body: impl Serialize, deadline: Instant) -> io::Result<()> {

@@ -3,8 +3,9 @@
 use super::answer;
 use super::limits::Limits;
 use super::privacy::Peer;
-use super::protocol::{self, LARGEST_REQUEST, Reply, Request, VERSION};
+use super::protocol::{self, MAX_REQUEST_BYTES, Reply, Request, VERSION};
 use crate::daemon::{Shared, lock, spawn};
+use crate::render::convert::ToText;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -23,7 +24,7 @@ pub struct Listener {
 }
 
 /// A request's place within the limits.
-struct Turn(Arc<Mutex<Limits>>, Peer);
+struct Permit(Arc<Mutex<Limits>>, Peer);
 
 impl Listener {
     pub fn bind(path: &Path) -> Result<Self> {
@@ -52,7 +53,7 @@ impl Listener {
         let accept = move || {
             for stream in listener.incoming() {
                 match stream {
-                    Ok(stream) => greet(stream, allow_users, &limits, &shared),
+                    Ok(stream) => accept(stream, allow_users, &limits, &shared),
                     Err(_) => std::thread::sleep(Duration::from_millis(100)),
                 }
             }
@@ -61,8 +62,13 @@ impl Listener {
     }
 }
 
-fn greet(stream: UnixStream, allow_users: bool, limits: &Arc<Mutex<Limits>>, shared: &Arc<Shared>) {
-    let turn = match Turn::take(&stream, allow_users, limits) {
+fn accept(
+    stream: UnixStream,
+    allow_users: bool,
+    limits: &Arc<Mutex<Limits>>,
+    shared: &Arc<Shared>,
+) {
+    let turn = match Permit::take(&stream, allow_users, limits) {
         Ok(turn) => turn,
         // A line this short fits the socket's buffer, so this cannot block.
         Err(error) => return reply(&stream, Err(error), shared),
@@ -75,7 +81,7 @@ fn greet(stream: UnixStream, allow_users: bool, limits: &Arc<Mutex<Limits>>, sha
 }
 
 fn respond(stream: &UnixStream, peer: Peer, shared: &Shared) -> Result<Reply> {
-    let request = protocol::receive(stream, LARGEST_REQUEST, Instant::now() + TRANSFER_DEADLINE)
+    let request = protocol::receive(stream, MAX_REQUEST_BYTES, Instant::now() + TRANSFER_DEADLINE)
         .context("that is not a request; use `monitor inspect` or `monitor top`")?;
     ensure!(request.version == VERSION, "it speaks version {VERSION}; use the same release");
     ensure!(
@@ -84,7 +90,7 @@ fn respond(stream: &UnixStream, peer: Peer, shared: &Shared) -> Result<Reply> {
     );
     match serde_json::from_value(request.body).context("it knows no such request; upgrade it")? {
         Request::Processes(request) => {
-            Ok(Reply::Processes(answer::processes(&request, peer, shared)?.into()))
+            Ok(Reply::Processes(answer::processes(&request, peer, shared)?.to_text().into()))
         }
     }
 }
@@ -99,7 +105,7 @@ fn reply(stream: &UnixStream, outcome: Result<Reply>, shared: &Shared) {
     }
 }
 
-impl Turn {
+impl Permit {
     fn take(stream: &UnixStream, allow_users: bool, limits: &Arc<Mutex<Limits>>) -> Result<Self> {
         let peer = peer_of(stream)?;
         ensure!(allow_users || peer.uid == 0, "it serves only root; ask for --allow-users");
@@ -125,7 +131,7 @@ fn peer_of(stream: &UnixStream) -> Result<Peer> {
     Ok(Peer { uid: peer.uid, gid: peer.gid })
 }
 
-impl Drop for Turn {
+impl Drop for Permit {
     fn drop(&mut self) {
         lock(&self.0).leave(self.1.uid);
     }

@@ -19,11 +19,11 @@ use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 const HEADER_DEADLINE: Duration = Duration::from_secs(5);
 /// For the handshake, the one request and its response.
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(20);
-const LARGEST_REQUEST: usize = 16 << 10;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
 pub struct Handle(Arc<Mutex<Arc<Security>>>);
@@ -67,17 +67,17 @@ async fn accept(listener: tokio::net::TcpListener, handle: Handle, shared: Arc<S
         };
         open.retain(|connection| !connection.is_finished());
         // The oldest makes way, so that idle connections cannot shut Prometheus out.
-        if open.len() >= MOST_CONNECTIONS
+        if open.len() >= MAX_CONNECTIONS
             && let Some(oldest) = open.pop_front()
         {
             oldest.abort();
         }
-        let connection = greet(stream, lock(&handle.0).clone(), shared.clone());
+        let connection = serve_client(stream, lock(&handle.0).clone(), shared.clone());
         open.push_back(tokio::spawn(timeout(CONNECTION_DEADLINE, connection)));
     }
 }
 
-async fn greet(stream: TcpStream, security: Arc<Security>, shared: Arc<Shared>) {
+async fn serve_client(stream: TcpStream, security: Arc<Security>, shared: Arc<Shared>) {
     let Some(tls) = &security.tls else { return converse(stream, &security, &shared).await };
     if let Ok(stream) = tls.accept(stream).await {
         converse(stream, &security, &shared).await;
@@ -94,7 +94,7 @@ async fn converse(
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_DEADLINE);
-    http.keep_alive(false).max_buf_size(LARGEST_REQUEST);
+    http.keep_alive(false).max_buf_size(MAX_REQUEST_BYTES);
     if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!("dropped an HTTP connection: {error}");
     }

@@ -10,11 +10,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig, version};
 
-const MOST_REMEMBERED: usize = 64;
+const MAX_REMEMBERED: usize = 64;
 
 #[derive(Default)]
 pub struct Security {
@@ -93,7 +94,7 @@ impl Security {
         let check = tokio::task::spawn_blocking(move || bcrypt::verify(password, &hash));
         let passed = matches!(check.await, Ok(Ok(true))) && self.users.contains_key(&user);
         let mut admitted = lock(&self.admitted);
-        if passed && admitted.len() < MOST_REMEMBERED {
+        if passed && admitted.len() < MAX_REMEMBERED {
             admitted.insert(header.clone());
         }
         passed

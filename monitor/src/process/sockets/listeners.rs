@@ -2,7 +2,7 @@
 
 use super::diag::Diag;
 use super::inodes;
-use crate::model::daemon::Backlog;
+use monitor_core::observation::daemon::Backlog;
 use netlink_packet_sock_diag::inet::nlas::Nla;
 use netlink_packet_sock_diag::inet::{InetResponse, StateFlags};
 use std::collections::HashSet;

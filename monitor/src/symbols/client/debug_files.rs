@@ -1,21 +1,19 @@
 //! Opens the files that may hold a module's debug information. The helper checks which one does.
 
-use std::ffi::OsStr;
-use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
-
-use itertools::Itertools;
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
-
 use super::open;
 use crate::process::address_space::Mapping;
 use crate::process::guarded::guarded;
 use crate::process::memory::Memory;
 use crate::symbols::protocol::DebugLink;
 use crate::symbols::wire::MAX_FILES;
+use itertools::Itertools;
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 pub fn open_candidates(
     memory: Memory,

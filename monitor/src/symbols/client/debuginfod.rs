@@ -1,16 +1,14 @@
 //! Fetches debug files with elfutils' client, which owns the server list and the cache.
 
+use super::notes::Notes;
+use super::{debug_files, helper_process, open};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-
 use wait_timeout::ChildExt;
-
-use super::notes::Notes;
-use super::{debug_files, helper_process, open};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// Without this pause, a dead server would cost the whole deadline for every module.

@@ -1,21 +1,20 @@
 //! One question to the helper: supplying what it needs, and recovering when it fails.
 
+use super::helper_process::HelperProcess;
+use super::modules::{self, CodeMap};
+use super::{Symbols, debug_files, printable};
+use crate::process::address_space::AddressSpace;
+use crate::process::deadline::Deadline;
+use crate::process::memory::Memory;
+use crate::symbols::protocol::{
+    Answer, MAX_STACK_CHUNKS, Message, ModuleId, Need, Question, Request, STACK_CHUNK, Supply,
+};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use super::helper_process::HelperProcess;
-use super::modules::{self, Survey};
-use super::{Symbols, debug_files, printable};
-use crate::process::address_space::AddressSpace;
-use crate::process::memory::Memory;
-use crate::process::patience::Patience;
-use crate::symbols::protocol::{
-    Answer, MAX_STACK_CHUNKS, Message, ModuleId, Need, Question, Request, STACK_CHUNK, Supply,
-};
 
 /// The helper's own time for one request. Opening and fetching files for it is not counted.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -27,8 +26,8 @@ impl Symbols {
     pub(super) fn ask(&mut self, space: &AddressSpace, question: Question) -> Option<Answer> {
         for _ in 0..ATTEMPTS {
             let helper = self.take_helper()?;
-            let survey = self.modules.survey(space);
-            let mut exchange = Exchange::new(space.memory, &survey, &question);
+            let code_map = self.modules.code_map(space);
+            let mut exchange = Exchange::new(space.memory, &code_map, &question);
             match exchange.run(self, &helper, question.clone()) {
                 Ok((mut answer, retire)) => {
                     self.helper = (!retire).then_some(helper);
@@ -38,7 +37,8 @@ impl Symbols {
                 Err(error) => {
                     let timed_out = error.kind() == io::ErrorKind::TimedOut;
                     let failure = if timed_out { "took too long" } else { "failed" };
-                    let Some(mapping) = exchange.culprit(timed_out).map(|id| survey.mappings[&id])
+                    let Some(mapping) =
+                        exchange.culprit(timed_out).map(|id| code_map.mappings[&id])
                     else {
                         self.notes.add(format!("the symbol helper {failure} and was restarted"));
                         if timed_out { return None } else { continue }
@@ -65,7 +65,7 @@ impl Symbols {
 
 struct Exchange<'a> {
     memory: Memory,
-    survey: &'a Survey<'a>,
+    code_map: &'a CodeMap<'a>,
     parsing: Option<ModuleId>,
     time_spent: HashMap<ModuleId, Duration>,
     stack_chunks_left: usize,
@@ -73,17 +73,17 @@ struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    fn new(memory: Memory, survey: &'a Survey, question: &Question) -> Self {
+    fn new(memory: Memory, code_map: &'a CodeMap, question: &Question) -> Self {
         Self {
             memory,
-            survey,
+            code_map,
             parsing: None,
             time_spent: HashMap::new(),
             stack_chunks_left: match question {
                 Question::Unwind { threads, live: true } => threads.len() * MAX_STACK_CHUNKS,
                 _ => 0,
             },
-            file_needs_left: survey.mappings.len() * FILE_NEEDS_PER_MODULE,
+            file_needs_left: code_map.mappings.len() * FILE_NEEDS_PER_MODULE,
         }
     }
 
@@ -93,22 +93,22 @@ impl<'a> Exchange<'a> {
         helper: &HelperProcess,
         question: Question,
     ) -> io::Result<(Answer, bool)> {
-        let patience = Patience::new(DEADLINE);
-        let request = Request { regions: self.survey.regions.clone(), question };
-        helper.wire.send(&request, &[], Some(&patience))?;
-        while patience.next_turn().is_some() {
+        let deadline = Deadline::new(DEADLINE);
+        let request = Request { regions: self.code_map.regions.clone(), question };
+        helper.wire.send(&request, &[], Some(&deadline))?;
+        while deadline.next_turn().is_some() {
             let waiting_since = Instant::now();
-            let message = helper.wire.receive(None, Some(&patience));
+            let message = helper.wire.receive(None, Some(&deadline));
             if let Some(module) = self.parsing {
                 *self.time_spent.entry(module).or_default() += waiting_since.elapsed();
             }
             match message? {
                 Message::Done { answer, retire } => return Ok((answer, retire)),
                 Message::Parsing(module) => {
-                    self.parsing = self.survey.mappings.contains_key(&module).then_some(module);
+                    self.parsing = self.code_map.mappings.contains_key(&module).then_some(module);
                 }
                 Message::Trouble(module, trouble) => {
-                    if let Some(mapping) = self.survey.mappings.get(&module) {
+                    if let Some(mapping) = self.code_map.mappings.get(&module) {
                         symbols.notes.add(format!("{}: {trouble}", modules::name(mapping)));
                     }
                 }
@@ -116,9 +116,9 @@ impl<'a> Exchange<'a> {
                     let (bytes, files) = self.supply(symbols, need).ok_or_else(|| {
                         io::Error::new(io::ErrorKind::InvalidData, "the helper asked for too much")
                     })?;
-                    patience.excuse();
+                    deadline.excuse();
                     let files: Vec<_> = files.iter().map(|file| file.as_fd()).collect();
-                    helper.wire.send(&Supply::from(bytes), &files, Some(&patience))?;
+                    helper.wire.send(&Supply::from(bytes), &files, Some(&deadline))?;
                 }
             }
         }
@@ -137,7 +137,7 @@ impl<'a> Exchange<'a> {
             }
         };
         self.file_needs_left = self.file_needs_left.checked_sub(1)?;
-        let mapping = self.survey.mappings.get(&module)?;
+        let mapping = self.code_map.mappings.get(&module)?;
         let Symbols { options, modules, debuginfod, notes, .. } = symbols;
         let files = match (need, modules.open(self.memory, mapping, notes)) {
             (Need::Module(_), Some(file)) => vec![file],

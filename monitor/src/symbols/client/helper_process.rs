@@ -1,5 +1,10 @@
 //! Starts the helper, and ends it when dropped.
 
+use crate::process::deadline::Deadline;
+use crate::symbols::Options;
+use crate::symbols::protocol::Greeting;
+use crate::symbols::wire::Wire;
+use anyhow::Context;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -8,13 +13,6 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
-
-use anyhow::Context;
-
-use crate::process::patience::Patience;
-use crate::symbols::Options;
-use crate::symbols::protocol::Greeting;
-use crate::symbols::wire::Wire;
 
 const START_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -43,7 +41,7 @@ impl HelperProcess {
             .stderr(Stdio::null())
             .spawn()?;
         let helper = Self { wire: Wire(ours), child: Some(child) };
-        let greeting: Greeting = helper.wire.receive(None, Some(&Patience::new(START_DEADLINE)))?;
+        let greeting: Greeting = helper.wire.receive(None, Some(&Deadline::new(START_DEADLINE)))?;
         greeting.map_err(anyhow::Error::msg)?;
         Ok(helper)
     }

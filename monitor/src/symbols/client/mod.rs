@@ -10,19 +10,18 @@ mod notes;
 mod open;
 mod printable;
 
-use std::time::Duration;
-
-use itertools::Itertools;
-
 use self::debuginfod::Debuginfod;
 use self::helper_process::HelperProcess;
 use self::modules::Modules;
 use self::notes::Notes;
 use super::protocol::{Answer, Question, Thread};
-use super::{Global, Libc, ModuleSites, Options, Symbol};
-use crate::model::stack::{Capture, Frame, Stack, Unwound};
+use super::{Global, ModuleSites, Options, Symbol};
 use crate::process::address_space::AddressSpace;
 use crate::process::memory::Memory;
+use itertools::Itertools;
+use monitor_core::observation::libc::Libc;
+use monitor_core::observation::stack::{Frame, Stack, StackCopy, Unwound};
+use std::time::Duration;
 
 /// These two keep a request and its reply within the size of a message.
 const THREADS_PER_REQUEST: usize = 16;
@@ -54,11 +53,11 @@ impl Symbols {
 
     /// Opens every mapped executable file now, so that stacks can be named after the process exits.
     pub fn pin(&mut self, space: &AddressSpace) {
-        let survey = self.modules.survey(space);
-        for mapping in survey.mappings.values() {
+        let code_map = self.modules.code_map(space);
+        for mapping in code_map.mappings.values() {
             self.modules.open(space.memory, mapping, &mut self.notes);
         }
-        if survey.is_partial {
+        if code_map.is_partial {
             let pid = space.memory.pid;
             self.notes.add(format!("pid {pid} maps too much code; its stacks may be cut short"));
         }
@@ -78,10 +77,10 @@ impl Symbols {
     pub fn unwind(
         &mut self,
         space: &AddressSpace,
-        captures: &[Capture],
+        captures: &[StackCopy],
         live: bool,
     ) -> Vec<Unwound> {
-        let thread = |capture: &Capture| Thread {
+        let thread = |capture: &StackCopy| Thread {
             registers: capture.registers,
             stack: capture.bytes[..capture.bytes.len().min(MAX_CAPTURE)].to_vec(),
         };
@@ -143,7 +142,7 @@ impl Symbols {
         let Some(Answer::ProbeSites(found)) = self.ask(space, Question::ProbeSites(names)) else {
             return Vec::new();
         };
-        let mappings = self.modules.survey(space).mappings;
+        let mappings = self.modules.code_map(space).mappings;
         let sites = found.into_iter().filter_map(|(module, mut sites)| {
             let mapping = mappings.get(&module)?;
             sites.retain(|site| functions.contains(&site.name.as_str()));

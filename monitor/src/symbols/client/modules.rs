@@ -1,19 +1,17 @@
 //! The files that processes run code from, kept open and numbered.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use itertools::Itertools;
-use lru::LruCache;
-use rustix::fs::{AtFlags, StatxFlags, statx};
-
 use super::notes::Notes;
 use super::{open, printable};
 use crate::process::address_space::{AddressSpace, Mapping};
 use crate::process::memory::Memory;
 use crate::symbols::protocol::{MAX_MODULES, ModuleId, Region};
+use itertools::Itertools;
+use lru::LruCache;
+use rustix::fs::{AtFlags, StatxFlags, statx};
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// Pieces of code that come from no file.
 const MAX_ANONYMOUS: usize = 16 << 10;
@@ -24,7 +22,7 @@ pub struct Modules {
 }
 
 /// A process's code, ready to be described to the helper.
-pub struct Survey<'a> {
+pub struct CodeMap<'a> {
     pub regions: Vec<Region>,
     pub mappings: HashMap<ModuleId, &'a Mapping>,
     /// It has more code than fits.
@@ -57,7 +55,7 @@ impl Modules {
         Self { known: LruCache::new(MAX_MODULES), last_id: 0 }
     }
 
-    pub fn survey<'a>(&mut self, space: &'a AddressSpace) -> Survey<'a> {
+    pub fn code_map<'a>(&mut self, space: &'a AddressSpace) -> CodeMap<'a> {
         // Shared executable memory is a JIT compiler's; no loader maps a file that way.
         let is_module = |it: &Mapping| (it.inode != 0 && !it.shared) || it.path == open::VDSO;
         let code = space.mappings.iter().filter(|mapping| mapping.executable);
@@ -69,18 +67,18 @@ impl Modules {
         files.drain(middle..middle + excess);
         rest.truncate(MAX_ANONYMOUS);
 
-        let mut survey = Survey { regions: Vec::new(), mappings: HashMap::new(), is_partial };
+        let mut code_map = CodeMap { regions: Vec::new(), mappings: HashMap::new(), is_partial };
         for mapping in files.into_iter().merge_by(rest, |a, b| a.start <= b.start) {
             let is_module = is_module(mapping);
             let module = is_module.then(|| self.current(mapping).id);
             if let Some(module) = module {
-                survey.mappings.entry(module).or_insert(mapping);
+                code_map.mappings.entry(module).or_insert(mapping);
             }
             let Mapping { start, end, offset, .. } = *mapping;
             let name = is_module.then(|| name(mapping));
-            survey.regions.push(Region { start, end, offset, module, name });
+            code_map.regions.push(Region { start, end, offset, module, name });
         }
-        survey
+        code_map
     }
 
     /// Closes the files that none of these processes maps and that have been unused for `grace`.

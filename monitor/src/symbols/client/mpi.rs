@@ -1,11 +1,10 @@
 //! The questions that progress probes need answered.
 
-use std::fs::File;
-use std::sync::Arc;
-
 use super::Symbols;
 use crate::process::address_space::AddressSpace;
 use crate::symbols::protocol::{Answer, Question};
+use std::fs::File;
+use std::sync::Arc;
 
 impl Symbols {
     /// The file and offset of a return address, if decoding its function shows that an instruction

@@ -1,10 +1,8 @@
 //! Sentences on what could not be read, each said once.
 
-use std::num::NonZeroUsize;
-
-use lru::LruCache;
-
 use super::printable;
+use lru::LruCache;
+use std::num::NonZeroUsize;
 
 const MAX_NOTES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 

@@ -1,16 +1,14 @@
 //! Opens the file behind a mapping, whatever has become of its name.
 
+use crate::process::address_space::{AddressSpace, Mapping};
+use crate::process::guarded::guarded;
+use crate::process::memory::Memory;
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
-
-use crate::process::address_space::{AddressSpace, Mapping};
-use crate::process::guarded::guarded;
-use crate::process::memory::Memory;
 
 pub const VDSO: &str = "[vdso]";
 

@@ -1,7 +1,7 @@
 //! Makes text from users' files fit for a terminal or a log.
 
-use crate::model::stack::Frame;
 use crate::symbols::protocol::{Answer, MAX_TEXT};
+use monitor_core::observation::stack::Frame;
 
 pub fn clean_answer(answer: &mut Answer) {
     match answer {

@@ -1,23 +1,23 @@
 //! Damaged ELF files, stacks and messages, through every question that the helper answers.
 
+use super::link::Link;
+use super::module::Module;
+use super::module::demangle::demangle;
+use super::target::Target;
+use crate::fuzz::{self, Random, mutate};
+use crate::symbols::protocol::*;
+use crate::symbols::wire::Wire;
+use lru::LruCache;
+use monitor_core::observation::stack::Registers;
+use monitor_core::scene;
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use rustix::fs::{MemfdFlags, memfd_create};
 use std::fs::{self, File};
 use std::io::Write;
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::rc::Rc;
-
-use lru::LruCache;
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
-use rustix::fs::{MemfdFlags, memfd_create};
-
-use super::link::Link;
-use super::module::{Module, demangle::demangle};
-use super::target::Target;
-use crate::fuzz::{self, Random, mutate};
-use crate::model::stack::Registers;
-use crate::symbols::protocol::*;
-use crate::symbols::wire::Wire;
 
 const BUILDS: [&str; 4] = [
     "gcc -O2 -g controller.c",
@@ -102,7 +102,7 @@ fn fuzz_mangled_names() {
 #[test]
 fn fuzz_messages_from_the_helper() {
     let link = DebugLink { build_id: Some(vec![7; 20]), name: Some(b"a.debug".into()) };
-    let frames = crate::model::scene::stack(&["@read", "main"]).frames;
+    let frames = scene::stack(&["@read", "main"]).frames;
     let messages = [
         Message::Trouble(ModuleId(1), "trouble".into()),
         Message::Need(Need::DebugFiles(ModuleId(1), link)),

@@ -1,10 +1,9 @@
 //! The helper's end of the conversation with the monitor.
 
-use std::cell::Cell;
-use std::fs::File;
-
 use crate::symbols::protocol::{Message, ModuleId, Need, Request, Supply};
 use crate::symbols::wire::Wire;
+use std::cell::Cell;
+use std::fs::File;
 
 /// A broken socket is not reported here: it ends the process at the next request.
 pub struct Link {

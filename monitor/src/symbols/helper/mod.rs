@@ -9,20 +9,19 @@ mod queries;
 mod sandbox;
 mod target;
 mod unwind;
-
-use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::rc::Rc;
-
-use anyhow::Context;
-use lru::LruCache;
+mod unwind_rule;
 
 pub use self::arch::DECODES_FUNCTIONS;
 use self::link::Link;
 use self::target::Target;
 use super::protocol::{Answer, Greeting, MAX_MODULES, Message, Question, Request};
 use super::wire::Wire;
+use anyhow::Context;
+use lru::LruCache;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 
 /// The helper process's main. Call it before any thread is started or any file is opened.
 pub fn serve() -> anyhow::Result<()> {

@@ -1,13 +1,13 @@
 //! The questions that need no stack.
 
-use itertools::Itertools;
-
 use super::module::demangle::demangle;
 use super::module::identity::Runtime;
 use super::target::{Loaded, Target};
-use crate::jobs::standard;
 use crate::symbols::protocol::ModuleId;
-use crate::symbols::{FunctionSites, Global, Libc, Symbol};
+use crate::symbols::{FunctionSites, Global, Symbol};
+use itertools::Itertools;
+use monitor_core::mpi::standard;
+use monitor_core::observation::libc::Libc;
 
 pub fn global(target: &mut Target, address: u64) -> Option<Global> {
     // A module's data follows its code. Old programs map the data executable too, hence two tries.

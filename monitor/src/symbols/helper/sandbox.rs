@@ -1,7 +1,5 @@
 //! Gives up what the helper does not need, before it sees any user's file.
 
-use std::{env, io, process, thread};
-
 use anyhow::Context;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{
@@ -12,6 +10,7 @@ use rustix::thread::{
     CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs, set_thread_groups,
     set_thread_res_gid, set_thread_res_uid,
 };
+use std::{env, io, process, thread};
 
 const NOBODY: u32 = 65534;
 /// Mapped debug files count towards this.

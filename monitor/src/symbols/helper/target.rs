@@ -1,15 +1,13 @@
 //! The process that a request is about: which module is at which address.
 
-use std::collections::HashSet;
-use std::rc::Rc;
-
-use itertools::Itertools;
-use lru::LruCache;
-
 use super::link::Link;
 use super::module::Module;
-use crate::model::stack::Frame;
 use crate::symbols::protocol::{ModuleId, Need, Region};
+use itertools::Itertools;
+use lru::LruCache;
+use monitor_core::observation::stack::Frame;
+use std::collections::HashSet;
+use std::rc::Rc;
 
 /// None for a file that is no usable ELF file.
 pub type ModuleCache = LruCache<ModuleId, Option<Rc<Module>>>;

@@ -1,22 +1,21 @@
 //! One lock: its holders' stacks, its waiters, who causes its waits, and how long they are.
 
 use super::Page;
-use crate::model::lock::{Evidence, Place, Presence};
-use crate::report::contention::{LockRow, SiteRow};
-use crate::rules::finding::ThreadFacts;
-use crate::rules::words;
+use crate::render::types::{LockRow, SiteRow, ThreadFacts};
+use crate::render::words;
+use crate::top::link::RankBy;
 use crate::top::picture::{LockView, Picture, is_gone};
 use crate::top::text::{Line, Tone};
-use crate::top::views::blame::{self, Basis};
 use crate::top::views::locks::access;
-use crate::top::views::place;
+use crate::top::views::{blame, place};
 use itertools::Itertools;
+use monitor_core::observation::lock::{Evidence, Place, Presence};
 use std::cmp::Reverse;
 use std::time::Duration;
 
-const MOST_HOLDERS: usize = 4;
-const MOST_GROUPS: usize = 8;
-const MOST_SITES: usize = 3;
+const MAX_HOLDERS: usize = 4;
+const MAX_GROUPS: usize = 8;
+const MAX_SITES: usize = 3;
 const BAR_WIDTH: f64 = 40.0;
 
 impl Page {
@@ -44,7 +43,7 @@ impl Page {
         let groups =
             alike.into_iter().sorted_by_key(|((is_culprit, _), it)| (!is_culprit, it[0].id));
         for (index, ((is_culprit, _), group)) in groups.enumerate() {
-            if index == MOST_HOLDERS {
+            if index == MAX_HOLDERS {
                 self.section(Line::plain("The Threads view lists the other readers."));
                 break;
             }
@@ -58,7 +57,7 @@ impl Page {
             let why = lock.why_unknown.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
             self.section(Line::of(Tone::Strong, heading).and(Tone::Plain, why));
         }
-        for (id, reason) in lock.candidates.iter().take(MOST_HOLDERS) {
+        for (id, reason) in lock.candidates.iter().take(MAX_HOLDERS) {
             self.fact("maybe", Line::plain(format!("{} (inferred), since {reason}", id.tid)));
             self.stack("now in", picture.thread(*id).and_then(|it| it.facts.stack.as_deref()));
         }
@@ -109,7 +108,7 @@ impl Page {
         let threads = lock.waiters.iter().filter_map(|id| picture.thread(*id));
         let groups = threads.into_group_map_by(|it| place(it.facts.stack.as_deref())).into_iter();
         let mut groups = groups.sorted_by_key(|(_, it)| (Reverse(it.len()), it[0].facts.id));
-        for (place, group) in groups.by_ref().take(MOST_GROUPS) {
+        for (place, group) in groups.by_ref().take(MAX_GROUPS) {
             let longest = group.iter().filter_map(|it| it.seconds).reduce(f64::max);
             let who = match group[..] {
                 [only] => only.facts.id.tid.to_string(),
@@ -127,16 +126,16 @@ impl Page {
 
     fn causes(&mut self, picture: &Picture, lock: &LockView) {
         let is_ours = |row: &&SiteRow| {
-            row.lock == lock.label.name
+            lock.label.is(&row.lock_id, &row.lock)
                 && row.address.is_none_or(|it| Some(it) == lock.label.address)
         };
-        for basis in [Basis::Caused, Basis::Held] {
+        for basis in [RankBy::Caused, RankBy::Held] {
             let sites = blame::sites(basis.rows(picture).iter().filter(is_ours));
             let total: f64 = sites.iter().map(|site| site.seconds).sum();
             if total > 0.0 {
                 self.section(Line::of(Tone::Strong, basis.words()).and(Tone::Plain, " (sampled)"));
                 let is_brief = std::mem::replace(&mut self.is_brief, true);
-                for site in sites.iter().take(MOST_SITES) {
+                for site in sites.iter().take(MAX_SITES) {
                     let share = format!("{:.0}%", site.seconds / total * 100.0);
                     self.stack(&share, Some(&site.rows[0].stack));
                 }

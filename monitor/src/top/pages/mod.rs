@@ -5,30 +5,15 @@ mod lock;
 mod others;
 mod thread;
 
+use super::link::Link;
 use super::picture::Picture;
-use super::source::Subject;
 use super::text::{Line, Tone};
-use super::views::blame::Basis;
-use crate::model::job::JobKey;
-use crate::model::stack::{Frame, Stack};
-use crate::model::thread::ThreadId;
-use crate::report::stack_text;
+use crate::render::stack_text;
+use monitor_core::observation::stack::{Frame, Stack};
 
 const BRIEF_FRAMES: usize = 5;
 /// The width of the labels before facts.
 const MARGIN: usize = 11;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Link {
-    Lock(String),
-    Thread(ThreadId),
-    Site(Basis, String),
-    Rank(JobKey, u32),
-    Finding(String),
-    Entry(Subject),
-    Notes,
-    Help,
-}
 
 #[derive(Default)]
 pub struct Page {
@@ -95,7 +80,7 @@ impl Page {
         for (index, frame) in stack.frames.iter().enumerate() {
             let tone = match () {
                 () if index == site => Tone::Code,
-                () if frame.is_plumbing() => Tone::Faint,
+                () if frame.is_library_or_wrapper() => Tone::Faint,
                 () => Tone::Plain,
             };
             let line = Line::of(tone, format!("{:width$}  {}", frame.name(), source(frame)));
@@ -109,7 +94,7 @@ impl Page {
 
 fn source(frame: &Frame) -> String {
     match (&frame.file, frame.line, &frame.module) {
-        (Some(file), Some(line), _) if frame.is_plumbing() => {
+        (Some(file), Some(line), _) if frame.is_library_or_wrapper() => {
             format!("{}:{line}", file.rsplit('/').next().unwrap_or(file))
         }
         (Some(file), Some(line), _) => format!("{file}:{line}"),

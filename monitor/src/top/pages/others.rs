@@ -1,27 +1,26 @@
 //! The pages of a call site, a group of ranks, a finding, an entry of the list, and the notes.
 
 use super::Page;
-use crate::jobs::groups;
-use crate::model::job::JobKey;
-use crate::report::finding_text;
-use crate::rules::finding::Finding;
-use crate::rules::words;
+use crate::render::types::Finding;
+use crate::render::{finding_text, subjects, words};
+use crate::top::link::RankBy;
 use crate::top::picture::{Halt, Picture};
-use crate::top::source::Subject;
+use crate::top::subject::Subject;
 use crate::top::text::{Line, Tone};
-use crate::top::views::blame::{self, Basis};
-use crate::top::views::ranks;
+use crate::top::views::{blame, ranks};
 use itertools::Itertools;
+use monitor_core::mpi::groups;
+use monitor_core::observation::job::JobKey;
 
-const MOST_VARIANTS: usize = 5;
+const MAX_VARIANTS: usize = 5;
 
 impl Page {
-    pub(super) fn site(&mut self, picture: &Picture, basis: Basis, key: &str) -> Option<()> {
+    pub(super) fn site(&mut self, picture: &Picture, basis: RankBy, key: &str) -> Option<()> {
         let candidates = basis.rows(picture).iter().filter(|row| key.starts_with(&row.lock));
         let site = blame::sites(candidates).into_iter().find(|site| site.key == key)?;
         let about = format!("  {}: {}", basis.words(), words::seconds(site.seconds));
         self.line(Line::of(Tone::Name, &site.rows[0].lock).and(Tone::Plain, about));
-        for row in site.rows.iter().take(MOST_VARIANTS) {
+        for row in site.rows.iter().take(MAX_VARIANTS) {
             let samples = words::count(row.samples as usize, "sample");
             let about = format!(", from {samples}{}", finding_text::work(&row.work));
             self.section(
@@ -41,7 +40,7 @@ impl Page {
         let inferred = if first.inferred { " (inferred)" } else { "" };
         let about =
             format!(" of {} on {nodes}, {}{inferred}", first.process, ranks::state(first.state));
-        self.line(Line::of(Tone::Strong, groups::name(&numbers)).and(Tone::Plain, about));
+        self.line(Line::of(Tone::Strong, subjects::ranks(&numbers)).and(Tone::Plain, about));
         first.cause.iter().for_each(|cause| self.fact("is", Line::plain(cause)));
         first.library_lock.iter().for_each(|lock| self.fact("lock", Line::plain(lock)));
         for thread in &first.threads {
@@ -57,8 +56,8 @@ impl Page {
         self.fact("pids", Line::plain(words::list(group.iter().map(|rank| rank.pid), 32)));
         let hangs = picture.report.findings.iter();
         for hang in hangs.filter(|it| it.batch.mpi.as_ref().is_some_and(|it| it.key == *key)) {
-            self.section(Line::plain(hang.batch.explanation.join(" ")));
-            self.line(Line::plain(format!("Next: {}", hang.advice)));
+            self.section(Line::plain(hang.verdict.explanation.join(" ")));
+            self.line(Line::plain(format!("Next: {}", hang.verdict.advice)));
         }
         if job.partial {
             let advice = "Some ranks are not in sight; `monitor job ID` asks every node.";
@@ -101,21 +100,16 @@ impl Page {
 
     fn explain(&mut self, finding: &Finding) {
         // In brief, the banner or the row has the headline.
-        let lines = finding_text::lines(finding).into_iter().enumerate();
-        for (index, line) in lines.skip(self.is_brief.into()) {
+        let lines = finding_text::lines_with_indents(finding).into_iter().enumerate();
+        for (index, (line, indent)) in lines.skip(self.is_brief.into()) {
             match index {
                 0 => self.line(Line::of(Tone::Bad, line)),
                 _ if self.is_brief && line.is_empty() => {}
-                _ => self.lines.push((Line::plain(&line), hang(&line))),
+                _ => match indent {
+                    Some(indent) => self.lines.push((Line::plain(line), indent)),
+                    None => self.line(Line::plain(line)),
+                },
             }
         }
     }
-}
-
-/// Where the text after "  4131 holds  " starts, or else a little past the indent.
-fn hang(line: &str) -> usize {
-    let label = line.trim_start_matches(|it: char| it == ' ' || it.is_ascii_digit());
-    let is_label =
-        ["holds ", "taken ", "wants ", "in ", "is ", "at "].iter().any(|it| label.starts_with(it));
-    if is_label { line.len() - label.len() + 7 } else { line.len() - line.trim_start().len() + 2 }
 }

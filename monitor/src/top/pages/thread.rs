@@ -1,13 +1,12 @@
 //! One thread: what it does, where, and what it holds.
 
 use super::Page;
-use crate::model::thread::ThreadId;
-use crate::report::finding_text;
-use crate::rules::finding::ThreadFacts;
-use crate::rules::words;
+use crate::render::types::ThreadFacts;
+use crate::render::{finding_text, words};
 use crate::top::picture::{Picture, is_gone};
 use crate::top::text::{Line, Tone};
 use crate::top::views::locks::access;
+use monitor_core::observation::ids::ThreadId;
 
 impl Page {
     pub(super) fn thread(&mut self, picture: &Picture, id: ThreadId) -> Option<()> {

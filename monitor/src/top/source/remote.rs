@@ -1,18 +1,20 @@
 //! Pictures from a running daemon.
 
-use super::census::Census;
-use super::trend::MOST_PERIODS;
-use super::{Source, Subject, reported, tables};
+use super::process_scan::ProcessScan;
+use super::trend::MAX_PERIODS;
+use super::{Source, reported, tables};
 use crate::daemon::socket::client;
-use crate::daemon::socket::protocol::{Answer, Processes};
+use crate::daemon::socket::protocol::Processes;
 use crate::process::table;
+use crate::render::types::Answer;
 use crate::top::picture::{Halt, Origin, Picture};
+use crate::top::subject::Subject;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// Within the daemon's rate limit, whatever `--delay` says.
-const SHORTEST_GAP: Duration = Duration::from_millis(450);
+const MIN_GAP: Duration = Duration::from_millis(450);
 
 pub struct Remote {
     socket: PathBuf,
@@ -21,15 +23,16 @@ pub struct Remote {
     answer: Option<Answer>,
     asked: Instant,
     subject: Subject,
-    census: Census,
+    process_scan: ProcessScan,
     last: Picture,
 }
 
 impl Remote {
     pub fn new(socket: PathBuf, request: Processes, answer: Answer) -> Self {
         let subject = Subject::Processes { pids: request.pids.clone(), tree: false };
-        let (asked, census, last) = (Instant::now(), Census::default(), Picture::default());
-        Self { socket, request, answer: Some(answer), asked, subject, census, last }
+        let (asked, process_scan, last) =
+            (Instant::now(), ProcessScan::default(), Picture::default());
+        Self { socket, request, answer: Some(answer), asked, subject, process_scan, last }
     }
 
     pub(super) fn of(self, subject: &Subject) -> Self {
@@ -37,11 +40,11 @@ impl Remote {
     }
 
     fn ask(&mut self) -> Result<Answer, Halt> {
-        std::thread::sleep(SHORTEST_GAP.saturating_sub(self.asked.elapsed()));
+        std::thread::sleep(MIN_GAP.saturating_sub(self.asked.elapsed()));
         self.asked = Instant::now();
         let pids = &mut self.request.pids;
         if matches!(self.subject, Subject::Job(_)) {
-            *pids = self.census.members(&self.subject);
+            *pids = self.process_scan.members(&self.subject);
         }
         // One that has exited would fail the whole request.
         pids.retain(|pid| table::tids(*pid).into_iter().any(table::is_alive));
@@ -56,7 +59,7 @@ impl Remote {
         let mut tables = reported::tables(&report, &queues);
         for lock in &mut tables.locks {
             let before = self.last.lock(&lock.key).map_or(&[][..], |lock| &lock.trend);
-            let kept = &before[before.len().saturating_sub(MOST_PERIODS - 1)..];
+            let kept = &before[before.len().saturating_sub(MAX_PERIODS - 1)..];
             lock.trend = [kept, &[lock.waiters.len() as f64]].concat();
         }
         let title = tables::title(&self.subject, &report);
@@ -65,7 +68,7 @@ impl Remote {
 }
 
 impl Source for Remote {
-    fn tend(&mut self) -> Result<bool> {
+    fn poll(&mut self) -> Result<bool> {
         Ok(false)
     }
 

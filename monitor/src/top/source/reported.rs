@@ -1,12 +1,10 @@
 //! Threads and locks, pieced together from a report's findings, groups and figures.
 
-use crate::daemon::history::Queue;
-use crate::model::lock::{Label, Place};
-use crate::model::thread::ThreadId;
-use crate::report::Report;
-use crate::report::threads::Group;
-use crate::rules::finding::{Finding, Kind, LockRef, ThreadFacts, WantFacts};
+use crate::render::types::{Finding, Group, Label, LockRef, Queue, Report, ThreadFacts, WantFacts};
 use crate::top::picture::{LockView, Tables, ThreadView, is_gone};
+use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::lock::Place;
+use monitor_core::report::finding::Kind;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
@@ -142,17 +140,19 @@ impl Pieces {
 
 #[test]
 fn a_hold_is_shown_as_the_daemon_told_it_or_not_at_all() {
-    use crate::daemon::history::History;
-    use crate::model::lock::{Access, Evidence};
-    use crate::model::scene::Scene;
-    use crate::model::snapshot::Snapshot;
-    let (mut history, mut snapshot) = (History::default(), Snapshot::default());
+    use crate::render::convert::ToText;
+    use monitor_core::history::snapshot::Snapshot;
+    use monitor_core::observation::ids::Access;
+    use monitor_core::observation::lock::Evidence;
+    use monitor_core::report::recent::Recent;
+    use monitor_core::scene::Scene;
+    let (mut history, mut snapshot) = (Recent::default(), Snapshot::default());
     snapshot.advance(Scene::at(2.0).reads(1, 8, 0.5).waits(2, 8, 1.0).0);
-    history.push(&snapshot, &Default::default());
+    history.push(&snapshot);
     let holds = |queues: &[Queue]| {
         let holder = tables(&Report::default(), queues).locks.remove(0).holders.remove(0);
         Vec::from_iter(holder.holds.iter().map(|hold| (hold.access, hold.known)))
     };
-    assert_eq!(holds(history.queues()), [(Access::Read, Evidence::Observed)]);
-    assert_eq!(holds(&[Queue { holds: Vec::new(), ..history.queues()[0].clone() }]), []);
+    assert_eq!(holds(&history.queues().to_text()), [(Access::Read, Evidence::Observed)]);
+    assert_eq!(holds(&[Queue { holds: Vec::new(), ..history.queues()[0].to_text() }]), []);
 }

@@ -1,11 +1,11 @@
 //! Pictures in files: reports, incidents, and what `top` itself saves.
 
 use super::reported;
-use super::trend::MOST_PERIODS;
-use crate::daemon::history::Moment;
+use super::trend::MAX_PERIODS;
 use crate::daemon::incidents::{Incident, store};
-use crate::report::{Report, files};
-use crate::rules::words;
+use crate::render::types::{Moment, Report};
+use crate::render::{subjects, words};
+use crate::report_file;
 use crate::top::picture::{Origin, Picture, Tables};
 use anyhow::{Result, anyhow};
 use serde::de::IgnoredAny;
@@ -22,10 +22,11 @@ pub fn load(path: &Path) -> Result<Picture> {
         incident: Option<IgnoredAny>,
         top: Option<Tables>,
     }
-    let report = files::load(path)?;
-    let extras: Extras = serde_json::from_slice(&files::read_json(path)?).map_err(|error| {
-        anyhow!("{} is not a whole report: {error}; save it again", path.display())
-    })?;
+    let report = report_file::load(path)?;
+    let extras: Extras =
+        serde_json::from_slice(&report_file::read_json(path)?).map_err(|error| {
+            anyhow!("{} is not a whole report: {error}; save it again", path.display())
+        })?;
     let mut tables = extras.top.unwrap_or_else(|| reported::tables(&report, &[]));
     tables.threads.sort_by_key(|thread| thread.facts.id);
     let about = if extras.incident.is_some() {
@@ -38,7 +39,7 @@ pub fn load(path: &Path) -> Result<Picture> {
         format!("report {}, made{node}", path.file_name().unwrap_or_default().display())
     };
     let named = report.processes.iter().filter(|process| !process.followed);
-    let title = words::list(named.map(|process| process.words()), 1);
+    let title = words::list(named.map(subjects::process), 1);
     Ok(Picture { title, origin: Origin::Saved(about), report, tables, ..Picture::default() })
 }
 
@@ -63,9 +64,11 @@ pub fn save(picture: &Picture, folder: &Path) -> Result<PathBuf> {
 
 fn add_trends(tables: &mut Tables, history: &[Moment]) {
     for lock in &mut tables.locks {
-        lock.trend = vec![0.0; MOST_PERIODS];
-        for moment in history.iter().filter(|it| it.pid == lock.pid && it.lock == lock.label.name) {
-            let index = (MOST_PERIODS - 1).checked_sub(moment.seconds_before as usize);
+        lock.trend = vec![0.0; MAX_PERIODS];
+        for moment in
+            history.iter().filter(|it| it.pid == lock.pid && lock.label.is(&it.lock_id, &it.lock))
+        {
+            let index = (MAX_PERIODS - 1).checked_sub(moment.seconds_before as usize);
             if let Some(index) = index {
                 // A wait that ended in this second may have begun long before it.
                 lock.trend[index] = (moment.waiters as f64).max(moment.wait_seconds.min(1.0));

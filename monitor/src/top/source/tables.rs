@@ -1,26 +1,28 @@
 //! The threads and locks of a snapshot.
 
-use super::Subject;
 use super::trend::{Trend, Trends};
-use crate::model::contention::Contention;
-use crate::model::job::JobKey;
-use crate::model::lock::LockId;
-use crate::model::snapshot::Snapshot;
-use crate::model::thread::{State, Thread, ThreadId, Wait};
-use crate::report::Report;
-use crate::report::contention::lock_row;
-use crate::rules::finding::HoldFacts;
-use crate::rules::{evidence, words};
+use crate::render::convert::ToText;
+use crate::render::types::{HoldFacts, Report, ThreadFacts};
+use crate::render::{subjects, words};
 use crate::top::picture::{LockView, Tables, ThreadView};
+use crate::top::subject::Subject;
 use itertools::Itertools;
+use monitor_core::history::contention::Contention;
+use monitor_core::history::snapshot::Snapshot;
+use monitor_core::observation::activity::Activity;
+use monitor_core::observation::ids::{LockId, ThreadId};
+use monitor_core::observation::job::JobKey;
+use monitor_core::observation::thread::{State, Thread, Wait};
+use monitor_core::report::contention::lock_row;
+use monitor_core::report::evidence;
 use std::collections::HashMap;
 
 /// Beyond those that have a waiter now.
-const MOST_LOCKS: usize = 500;
+const MAX_LOCKS: usize = 500;
 
 pub(super) fn of(snapshot: &Snapshot, contention: &Contention, trends: &Trends) -> Tables {
     let rate = |id| trends.of(id).map_or(0, |trend| (trend.waits_per_second() * 1e3) as u64);
-    let busiest = contention.locks.iter().k_largest_by_key(MOST_LOCKS, |(id, figures)| {
+    let busiest = contention.locks.iter().k_largest_by_key(MAX_LOCKS, |(id, figures)| {
         (rate(id) > 0, figures.waits.total, figures.holds.total)
     });
     let ids = snapshot.seen.locks.keys().chain(busiest.map(|(id, _)| id)).unique();
@@ -47,7 +49,7 @@ pub(super) fn title(subject: &Subject, report: &Report) -> String {
     let named = report.processes.iter().filter(|process| !process.followed).collect_vec();
     match (subject, &named[..]) {
         (Subject::Job(JobKey { id: Some(_), .. }), _) | (_, []) => subject.words(),
-        (_, [only]) => only.words(),
+        (_, [only]) => subjects::process(only),
         (_, [first, rest @ ..]) => {
             let more = words::count(rest.len(), "other");
             format!("{} ({}) and {more}", first.name, first.pid)
@@ -56,7 +58,7 @@ pub(super) fn title(subject: &Subject, report: &Report) -> String {
 }
 
 fn thread(snapshot: &Snapshot, thread: &Thread, holds: Vec<HoldFacts>) -> ThreadView {
-    let idle = thread.doing.as_ref().is_some_and(|doing| doing.idle);
+    let idle = thread.doing.as_ref().is_some_and(Activity::is_idle);
     let state = match thread.state {
         State::Stopped => "stopped",
         State::Frozen => "frozen",
@@ -69,7 +71,7 @@ fn thread(snapshot: &Snapshot, thread: &Thread, holds: Vec<HoldFacts>) -> Thread
         State::Sleeping => "asleep",
     };
     ThreadView {
-        facts: evidence::thread(snapshot, thread.id, holds),
+        facts: ThreadFacts { holds, ..evidence::thread(snapshot, thread.id, Vec::new()).to_text() },
         state: state.into(),
         idle,
         seconds: Some(snapshot.waited(thread.id).as_secs_f64()).filter(|seconds| *seconds > 0.0),
@@ -92,20 +94,20 @@ fn lock(
     let pid = figures.map(|it| it.pid).or(waiters.first().map(|it| it.pid)).unwrap_or_default();
     let mut view = LockView {
         waiters,
-        figures: figures.map(lock_row),
+        figures: figures.map(|it| lock_row(it).to_text()),
         waits_per_second: figures.and(trend).map(Trend::waits_per_second),
         trend: trend.map(Trend::mean_waiters).unwrap_or_default(),
-        ..LockView::new(format!("{id:?}"), pid, label.clone())
+        ..LockView::new(format!("{id:?}"), pid, label.to_text())
     };
     if let Some(seen) = seen {
         let holders = seen.holders.iter().map(|holder| {
             let hold = evidence::hold(snapshot, id, label, holder);
-            evidence::thread(snapshot, holder.thread, vec![hold])
+            evidence::thread(snapshot, holder.thread, vec![hold]).to_text()
         });
         view.holders = holders.collect();
         view.unknown_holders = seen.unknown_holders;
-        view.why_unknown.clone_from(&seen.why_unknown);
-        view.candidates.clone_from(&seen.candidates);
+        view.why_unknown = seen.why_unknown.to_text();
+        view.candidates = seen.candidates.to_text();
     }
     Some(view)
 }

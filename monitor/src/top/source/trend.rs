@@ -1,13 +1,13 @@
 //! How busy each lock has been lately.
 
-use crate::model::Time;
-use crate::model::contention::Contention;
-use crate::model::lock::LockId;
-use crate::model::snapshot::Snapshot;
 use itertools::Itertools;
+use monitor_core::Time;
+use monitor_core::history::contention::Contention;
+use monitor_core::history::snapshot::Snapshot;
+use monitor_core::observation::ids::LockId;
 use std::collections::{HashMap, VecDeque};
 
-pub const MOST_PERIODS: usize = 60;
+pub const MAX_PERIODS: usize = 60;
 /// The periods that a rate is the mean of.
 const RECENT: usize = 5;
 
@@ -76,7 +76,7 @@ impl Trend {
     }
 
     fn push(&mut self, period: Period) {
-        if self.periods.len() == MOST_PERIODS {
+        if self.periods.len() == MAX_PERIODS {
             self.periods.pop_front();
         }
         self.periods.push_back(period);
@@ -88,7 +88,7 @@ impl Trend {
 
 #[test]
 fn an_old_wait_counts_as_one_waiter_in_each_period() {
-    use crate::model::scene::{Scene, lock_id};
+    use monitor_core::scene::{Scene, lock_id};
     let (mut snapshot, mut trends) = (Snapshot::default(), Trends::default());
     for second in 100..104 {
         let scene = Scene::at(second.into()).asleep(1, 1.0).holds(1, 8).waits(2, 8, 2.0);

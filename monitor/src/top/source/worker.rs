@@ -1,12 +1,13 @@
 //! The thread that observes one subject, and sends pictures of it.
 
-use super::census::Census;
 use super::live::Live;
 use super::node::Node;
-use super::{Access, Depth, Source, Subject};
+use super::process_scan::ProcessScan;
+use super::{Access, Depth, Source};
 use crate::probes::Level;
 use crate::process::table;
 use crate::top::picture::{Halt, Picture};
+use crate::top::subject::Subject;
 use anyhow::{Context, Result, ensure};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -71,7 +72,7 @@ impl<F: Fn(Update)> Task<F> {
         let mut due = Instant::now();
         loop {
             let began = Instant::now();
-            if source.tend()? || began >= due {
+            if source.poll()? || began >= due {
                 due = began + self.delay;
                 let picture = source.picture()?;
                 let is_last = matches!(picture.halt, Some(Halt::Exited));
@@ -97,8 +98,8 @@ impl<F: Fn(Update)> Task<F> {
         if self.subject == Subject::Node {
             return Ok(Box::new(Node::new(self.access.clone())));
         }
-        let (mut census, mut notes) = (Census::default(), Vec::new());
-        let pids = census.members(&self.subject);
+        let (mut process_scan, mut notes) = (ProcessScan::default(), Vec::new());
+        let pids = process_scan.members(&self.subject);
         ensure!(!pids.is_empty(), "{} has no process left on this node", self.subject.words());
         if depth != Depth::Deep
             && let Some(remote) = self.access.daemon(&pids, &mut notes)?
@@ -111,8 +112,8 @@ impl<F: Fn(Update)> Task<F> {
             (_, Depth::AsAsked) => Vec::new(),
             _ => pids.iter().copied().filter(|pid| table::is_alive(*pid)).collect(),
         };
-        let (watch, level) = self.access.watch(&awaited, depth)?;
-        let mut live = Live::new(watch, level, self.subject.clone(), census, notes);
+        let (session, level) = self.access.watch(&awaited, depth)?;
+        let mut live = Live::new(session, level, self.subject.clone(), process_scan, notes);
         live.add(pids);
         ensure!(live.has_processes(), "cannot read {}; run as root", self.subject.words());
         Ok(Box::new(live))
@@ -124,7 +125,7 @@ impl<F: Fn(Update)> Task<F> {
         let next = self.open(if was_deep { Depth::Shallow } else { Depth::Deep });
         let mut next = next.context("deep tracing is as it was")?;
         if let (Some(new), Some(old)) = (next.live(), source.live()) {
-            new.succeed(old);
+            new.take_over(old);
         }
         *source = next;
         Ok(match was_deep {

@@ -3,7 +3,8 @@
 use super::pictures::{self, deadlock, hung_job, node};
 use super::*;
 use crate::top::picture::Halt;
-use crate::top::source::{Order, Subject, saved};
+use crate::top::source::{Order, saved};
+use crate::top::subject::Subject;
 
 fn selected(state: &State) -> String {
     text(state, SMALL).lines().find(|line| line.starts_with("> ")).unwrap().into()

@@ -1,18 +1,25 @@
 //! Made-up pictures, which go through the real rules.
 
-use crate::model::contention::{Contention, Figures, Role, Site, Weight};
-use crate::model::distribution::Distribution;
-use crate::model::job::{Job, JobKey, Rank, RankState, RankThread, Step};
-use crate::model::lock::Acquisition;
-use crate::model::scene::{PID, Scene, label, lock_id, stack};
-use crate::model::snapshot::Snapshot;
-use crate::model::stack::Stack;
-use crate::model::thread::Doing;
 use crate::probes::Level;
-use crate::report::{self, Report, contention};
-use crate::rules::{self, Thresholds};
-use crate::top::picture::{Cost, Entry, Origin, Picture};
-use crate::top::source::{Subject, tables};
+use crate::render::convert::ToText;
+use crate::render::types::{Finding, Job, Rank, RankThread, Report};
+use crate::render::verdict::wording;
+use crate::top::picture::{Cost, Entry, EntryKind, EntryStatus, Origin, Picture};
+use crate::top::source::tables;
+use crate::top::subject::Subject;
+use monitor_core::history::contention::Contention;
+use monitor_core::history::snapshot::Snapshot;
+use monitor_core::observation::activity::Activity;
+use monitor_core::observation::distribution::Distribution;
+use monitor_core::observation::events::{LockCounters, Role, Site, Weight};
+use monitor_core::observation::job::JobKey;
+use monitor_core::observation::lock::Acquisition;
+use monitor_core::observation::stack::Stack;
+use monitor_core::report::job::{RankState, Step};
+use monitor_core::report::{VERSION, contention};
+use monitor_core::rules;
+use monitor_core::scene::{PID, Scene, label, lock_id, stack};
+use monitor_core::thresholds::Thresholds;
 use monitor_ebpf::timing::bucket;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +34,7 @@ pub fn deadlock() -> Picture {
         scene = scene.waits(106, 2, 50.0).asleep(PID, 1.0);
         let taken = Some(at(&["@pthread_mutex_lock", "begin_cloning", "clone_jobs"]));
         scene.lock(1).holders[0].acquired = Some(Acquisition { at: 39 * SECOND, stack: taken });
-        scene.thread(PID).doing = Some(Doing::idle("waiting for a connection"));
+        scene.thread(PID).doing = Some(Activity::WaitingForConnection);
         scene.thread(PID).stack = Some(at(&["@accept", "main"]));
         for (tid, caller) in
             (101..).zip(["clone_jobs", "commit_job", "stat", "stat", "stat", "delete"])
@@ -49,14 +56,15 @@ pub fn of(fill: impl Fn(Scene) -> Scene) -> Picture {
         snapshot.advance(scene.0);
     }
     let (past, thresholds) = (past(), Thresholds { long_hold: 5 * SECOND, stall: 10 * SECOND });
-    let report = Report {
-        version: report::VERSION,
+    let report = monitor_core::report::Report {
+        version: VERSION,
         findings: rules::evaluate(&snapshot, thresholds),
         processes: snapshot.seen.processes.values().cloned().collect(),
-        threads: report::threads::group(&snapshot),
+        threads: monitor_core::report::threads::group(&snapshot),
         contention: Some(contention::rank(&past, 60 * SECOND, Duration::ZERO)),
-        ..Report::default()
-    };
+        ..Default::default()
+    }
+    .to_text();
     let cost = Cost { level: Level::Locks, uprobe_share: 0.004, own_share: 0.02, lost: 0, gaps: 0 };
     let (title, tables) = ("program (100)".into(), tables::of_scene(&snapshot, &past));
     Picture { title, origin: Origin::Probes(cost), report, tables, ..Picture::default() }
@@ -81,7 +89,8 @@ pub fn hung_job() -> Picture {
     let ranks = (0..8).map(rank).collect();
     let job = Job { key: job_key(), size: Some(8), ranks, stall_seconds: 10.0, ..Job::default() };
     let mut picture = of(|scene| (200..208).fold(scene, Scene::running));
-    picture.report.findings.extend(rules::mpi_hang::evaluate(&job));
+    let (finding, verdict) = rules::mpi_hang::evaluate(&job).unwrap();
+    picture.report.findings.push(Finding { verdict: wording(&verdict, &finding), ..finding });
     picture.report.jobs.push(job);
     Picture { title: "job 4711".into(), ..picture }
 }
@@ -90,20 +99,26 @@ pub fn node() -> Picture {
     let daemon = |name: &str, pid, threads| Entry {
         subject: Subject::Processes { pids: vec![pid], tree: false },
         name: name.into(),
-        kind: "daemon",
+        kind: EntryKind::Daemon,
         uid: 0,
         pids: vec![pid],
         threads,
         waiters: 0,
         findings: Vec::new(),
-        verdict: "no finding",
+        status: EntryStatus::NoFinding,
     };
     let (deadlock, hang) = (deadlock().report.findings, hung_job().report.findings);
     let report = Report { findings: [&deadlock[..], &hang].concat(), ..Report::default() };
     let (subject, pids) = (Subject::Job(job_key()), (200..208).collect());
     let entries = vec![
         daemon("munged", 80, 4),
-        Entry { subject, kind: "job", pids, findings: hang, ..daemon("job 4711 solver", 0, 8) },
+        Entry {
+            subject,
+            kind: EntryKind::Job,
+            pids,
+            findings: hang,
+            ..daemon("job 4711 solver", 0, 8)
+        },
         Entry { waiters: 6, findings: deadlock, ..daemon("program", PID, 7) },
     ];
     Picture { title: "n1".into(), origin: Origin::Node, report, entries, ..Picture::default() }
@@ -124,7 +139,7 @@ fn past() -> Contention {
         let (time, holds) = (waits.total, Distribution::default());
         let (label, lock) = (label(lock), lock_id(lock));
         let last_owner = None;
-        past.add_figures(&Figures {
+        past.add_counters(&LockCounters {
             lock,
             pid: PID,
             label,

@@ -31,7 +31,7 @@ proptest! {
         picture.title.clone_from(&name);
         picture.tables.locks.iter_mut().for_each(|lock| lock.label.name.clone_from(&name));
         picture.tables.threads.iter_mut().for_each(|it| it.facts.name.clone_from(&name));
-        picture.report.findings[0].summary.clone_from(&name);
+        picture.report.findings[0].verdict.summary.clone_from(&name);
         let mut state = open(picture);
         press(&mut state, &keys);
         let lines = screen::compose(&state, width, height);

@@ -1,9 +1,9 @@
 //! The call sites behind the waiting.
 
 use super::place;
-use crate::report::contention::SiteRow;
-use crate::rules::words;
-use crate::top::pages::Link;
+use crate::render::types::SiteRow;
+use crate::render::words;
+use crate::top::link::{Link, RankBy};
 use crate::top::picture::Picture;
 use crate::top::sheet::{Cell, Column, Row, Sheet};
 use crate::top::text::Tone;
@@ -18,14 +18,6 @@ const COLUMNS: [Column; 6] = [
     Column::text("CALL SITE"),
 ];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Basis {
-    #[default]
-    Caused,
-    Held,
-    Waited,
-}
-
 /// The samples of one lock whose innermost frames are the same.
 pub struct Site<'a> {
     pub key: String,
@@ -35,7 +27,7 @@ pub struct Site<'a> {
     pub share: f64,
 }
 
-impl Basis {
+impl RankBy {
     pub fn next(self) -> Self {
         match self {
             Self::Caused => Self::Held,
@@ -73,12 +65,12 @@ pub fn sites<'a>(rows: impl IntoIterator<Item = &'a SiteRow>) -> Vec<Site<'a>> {
     sites.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds).then(a.key.cmp(&b.key))).collect()
 }
 
-pub fn sheet(picture: &Picture, basis: Basis) -> Sheet {
+pub fn sheet(picture: &Picture, basis: RankBy) -> Sheet {
     let rows = basis.rows(picture);
     let samples = rows.iter().fold(0, |sum, row| row.samples.saturating_add(sum));
     let empty = match basis {
         _ if picture.report.contention.is_none() => "No wait was timed, so there is no blame.",
-        Basis::Held => "No hold was timed. That takes deep tracing, or a daemon with a profile.",
+        RankBy::Held => "No hold was timed. That takes deep tracing, or a daemon with a profile.",
         _ => "No wait has ended yet. The Waits view shows those that are under way.",
     };
     Sheet {
@@ -94,7 +86,7 @@ pub fn sheet(picture: &Picture, basis: Basis) -> Sheet {
     }
 }
 
-fn row(site: Site, basis: Basis) -> Row {
+fn row(site: Site, basis: RankBy) -> Row {
     let activities = site.rows.iter().filter_map(|row| row.work.activity.as_ref()).unique();
     let events = site.rows.iter().fold(0, |sum, row| row.events.saturating_add(sum));
     let cells = vec![

@@ -1,7 +1,7 @@
 //! The findings that are open, and those that have cleared.
 
-use crate::rules::finding::Finding;
-use crate::top::pages::Link;
+use crate::render::types::Finding;
+use crate::top::link::Link;
 use crate::top::picture::{Origin, Picture};
 use crate::top::sheet::{Cell, Column, Row, Sheet};
 use crate::top::text::Tone;
@@ -35,7 +35,7 @@ fn row(finding: &Finding, state: &str, tone: Tone) -> Row {
         Cell::text(Tone::Plain, format!("{} ({})", finding.process, finding.pid)),
         Cell::seconds(Some(finding.blocked_seconds).filter(|seconds| *seconds > 0.0)),
         Cell::count(finding.victims.len()),
-        Cell::text(Tone::Plain, &finding.summary),
+        Cell::text(Tone::Plain, &finding.verdict.summary),
     ];
     Row { key: finding.id.clone(), link: Link::Finding(finding.id.clone()), cells }
 }

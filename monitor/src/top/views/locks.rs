@@ -1,13 +1,14 @@
 //! Each lock, with its holder and its waits.
 
-use crate::model::lock::{Access, Evidence, Presence};
 use crate::probes::Level;
-use crate::rules::words;
-use crate::top::pages::Link;
+use crate::render::words;
+use crate::top::link::Link;
 use crate::top::picture::{LockView, Origin, Picture, is_gone};
 use crate::top::sheet::{Cell, Column, Row, Sheet, recent};
 use crate::top::text::Tone;
 use itertools::Itertools;
+use monitor_core::observation::ids::Access;
+use monitor_core::observation::lock::{Evidence, Presence};
 
 const COLUMNS: [Column; 11] = [
     Column::name("LOCK"),

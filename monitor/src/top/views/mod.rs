@@ -10,9 +10,9 @@ mod waits;
 
 use super::picture::Picture;
 use super::sheet::Sheet;
-use crate::model::stack::Stack;
-use crate::report::stack_text;
-use blame::Basis;
+use crate::render::stack_text;
+use crate::top::link::RankBy;
+use monitor_core::observation::stack::Stack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum View {
@@ -39,7 +39,7 @@ impl View {
         }
     }
 
-    pub fn sheet(self, picture: &Picture, basis: Basis) -> Sheet {
+    pub fn sheet(self, picture: &Picture, basis: RankBy) -> Sheet {
         match self {
             View::Locks => locks::sheet(picture),
             View::Threads => threads::sheet(picture),

@@ -1,8 +1,8 @@
 //! The daemons and jobs on this node.
 
 use super::findings::kind;
-use crate::top::pages::Link;
-use crate::top::picture::{Entry, Picture};
+use crate::top::link::Link;
+use crate::top::picture::{Entry, EntryKind, EntryStatus, Picture};
 use crate::top::sheet::{Cell, Column, Row, Sheet};
 use crate::top::text::Tone;
 use itertools::Itertools;
@@ -37,7 +37,14 @@ pub fn sheet(picture: &Picture) -> Sheet {
 fn row(entry: &Entry) -> Row {
     let cells = vec![
         Cell::text(Tone::Name, &entry.name),
-        Cell::text(Tone::Plain, entry.kind),
+        Cell::text(
+            Tone::Plain,
+            match entry.kind {
+                EntryKind::Daemon => "daemon",
+                EntryKind::Job => "job",
+                EntryKind::Run => "MPI run",
+            },
+        ),
         Cell::id(entry.pids.first().copied().unwrap_or_default()),
         Cell::id(entry.uid),
         Cell::count(entry.pids.len()),
@@ -45,7 +52,15 @@ fn row(entry: &Entry) -> Row {
         Cell::count(entry.waiters),
         match entry.findings.first() {
             Some(worst) => Cell::text(Tone::Bad, kind(worst)),
-            None => Cell::text(Tone::Plain, entry.verdict),
+            None => Cell::text(
+                Tone::Plain,
+                match entry.status {
+                    EntryStatus::NotYetSeen => "looking",
+                    EntryStatus::Unreadable => "cannot be read",
+                    EntryStatus::Undecided => "no finding yet",
+                    EntryStatus::NoFinding => "no finding",
+                },
+            ),
         },
     ];
     Row { key: format!("{:?}", entry.subject), link: Link::Entry(entry.subject.clone()), cells }

@@ -1,14 +1,14 @@
 //! The ranks of each MPI run, grouped by stack.
 
-use crate::jobs::groups;
-use crate::model::job::{Job, Rank, RankState, Step};
-use crate::rules::mpi_hang;
-use crate::top::pages::Link;
+use crate::render::types::{Job, Rank};
+use crate::render::{job_text, subjects, words};
+use crate::top::link::Link;
 use crate::top::picture::Picture;
 use crate::top::sheet::{Cell, Column, Row, Sheet};
 use crate::top::text::Tone;
-use crate::{report::job_text, rules::words};
 use itertools::Itertools;
+use monitor_core::mpi::groups;
+use monitor_core::report::job::{RankState, Step};
 
 const COLUMNS: [Column; 6] = [
     Column::text("RANKS"),
@@ -39,7 +39,7 @@ pub fn sheet(picture: &Picture) -> Sheet {
     Sheet {
         caption: match jobs[..] {
             [(job, None)] => job_text::lines(job).swap_remove(0),
-            [(job, _)] => mpi_hang::title(job),
+            [(job, _)] => subjects::run(job),
             [] => String::new(),
             _ => words::count(jobs.len(), "MPI run"),
         },

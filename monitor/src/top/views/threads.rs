@@ -2,7 +2,7 @@
 
 use super::locks::access;
 use super::place;
-use crate::top::pages::Link;
+use crate::top::link::Link;
 use crate::top::picture::{Picture, ThreadView};
 use crate::top::sheet::{Cell, Column, Row, Sheet};
 use crate::top::text::Tone;
@@ -52,7 +52,7 @@ fn row(picture: &Picture, thread: &ThreadView, is_culprit: bool) -> Row {
             Some(want) => {
                 Cell::text(Tone::Name, format!("{}{}", want.lock.name, access(want.access)))
             }
-            None => Cell::text(tone, doing.trim_start_matches("idle, ")),
+            None => Cell::text(tone, doing),
         },
         Cell::text(Tone::Name, holds.join(", ")),
         Cell::text(tone, facts.work.activity.as_deref().unwrap_or_default()),

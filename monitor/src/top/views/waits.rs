@@ -1,20 +1,21 @@
 //! The wait-for tree: under each thread the locks that it holds, and under each lock its waiters.
 
 use super::place;
-use crate::model::thread::ThreadId;
-use crate::rules::finding::{Kind, ThreadFacts};
-use crate::rules::words;
-use crate::top::pages::Link;
+use crate::render::types::ThreadFacts;
+use crate::render::words;
+use crate::top::link::Link;
 use crate::top::picture::{LockView, Picture, is_gone};
 use crate::top::sheet::{Cell, Column, Row, Sheet};
 use crate::top::text::{Line, Tone};
 use itertools::Itertools;
+use monitor_core::observation::ids::ThreadId;
+use monitor_core::report::finding::Kind;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 const COLUMNS: [Column; 3] =
     [Column::text("WHO WAITS FOR WHOM"), Column::figure("FOR"), Column::text("IN")];
 /// A longer chain goes on as a tree of its own.
-const DEEPEST: usize = 40;
+const MAX_DEPTH: usize = 40;
 
 struct Tree<'a> {
     picture: &'a Picture,
@@ -132,7 +133,7 @@ impl<'a> Tree<'a> {
         }
         let line = line.and(Tone::Plain, format!(" {doing}").trim_end());
         self.nodes.push(Node { link: link.clone(), line, seconds, place });
-        if self.path.len() >= DEEPEST {
+        if self.path.len() >= MAX_DEPTH {
             return;
         }
         self.drawn.extend(group.iter().map(|thread| thread.id.tid.to_string()));

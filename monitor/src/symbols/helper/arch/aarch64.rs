@@ -1,10 +1,9 @@
 //! aarch64: enough to unwind. Calls are recognised, but whole functions are not decoded.
 
+use super::{Destination, ProbePoints};
+use crate::symbols::helper::unwind_rule::{Cfa, Rule, Saved};
 use object::RelocationFlags;
 use object::elf::{R_AARCH64_GLOB_DAT, R_AARCH64_JUMP_SLOT};
-
-use super::{Destination, ProbePoints};
-use crate::symbols::helper::module::unwind_table::{Cfa, Rule, Saved};
 
 pub const ARCHITECTURE: object::Architecture = object::Architecture::Aarch64;
 pub const DECODES_FUNCTIONS: bool = false;

@@ -1,14 +1,12 @@
 //! What a module's machine code says: who calls whom, and where a probe can go.
 
-use std::collections::HashMap;
-use std::rc::Rc;
-
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
-
 use super::Module;
 use super::symbol_table::Kind;
 use crate::symbols::helper::arch::{self, Destination, Function};
 use crate::symbols::{FunctionSites, Site};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use std::collections::HashMap;
+use std::rc::Rc;
 
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const RWLOCK_FUNCTIONS: [&str; 2] = ["pthread_rwlock_rdlock", "pthread_rwlock_wrlock"];

@@ -1,10 +1,9 @@
 //! Finds the files that hold what was stripped from a module.
 
-use object::{Object, ObjectSection};
-
 use super::elf::Elf;
 use crate::symbols::helper::link::Link;
 use crate::symbols::protocol::{DebugLink, ModuleId, Need};
+use object::{Object, ObjectSection};
 
 /// The file named by the module's build ID or `.gnu_debuglink`, if it is from the same build.
 pub fn separate(id: ModuleId, module: &Elf, link: &Link) -> Option<Elf> {

@@ -1,8 +1,7 @@
 //! Turns a linker's name into the programmer's.
 
-use cpp_demangle::DemangleOptions;
-
 use crate::symbols::protocol::MAX_TEXT;
+use cpp_demangle::DemangleOptions;
 
 /// Without parameters, hashes or the compiler's suffixes.
 pub fn demangle(name: &str) -> String {

@@ -1,12 +1,10 @@
 //! Source lines and inlined functions.
 
-use std::rc::Rc;
-
-use gimli::{DwarfSections, EndianSlice, LittleEndian};
-
 use super::demangle::{demangle, shortened};
 use super::elf::{Contents, Elf};
-use crate::model::stack::Frame;
+use gimli::{DwarfSections, EndianSlice, LittleEndian};
+use monitor_core::observation::stack::Frame;
+use std::rc::Rc;
 
 const MAX_INLINED: usize = 64;
 

@@ -1,17 +1,15 @@
 //! An ELF file's segments and sections.
 
-use std::fs::File;
-use std::ops::{Deref, Range};
-use std::rc::Rc;
-
+use crate::symbols::helper::arch;
+use crate::symbols::protocol::Region;
 use anyhow::ensure;
 use memmap2::Mmap;
 use object::elf::{PF_W, PF_X, PT_LOAD, ProgramHeader64, ProgramType};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{CompressionFormat, LittleEndian as LE, Object, ObjectSection};
-
-use crate::symbols::helper::arch;
-use crate::symbols::protocol::Region;
+use std::fs::File;
+use std::ops::{Deref, Range};
+use std::rc::Rc;
 
 /// The most that zlib can reach, and far more than zstd does on debug information.
 const MAX_COMPRESSION: u64 = 1032;

@@ -1,9 +1,8 @@
 //! Whether a module is the executable, and whether it is part of a runtime that we know.
 
+use super::elf::Elf;
 use object::elf::{DF_1_PIE, DT_FLAGS_1, DT_SONAME, PT_INTERP};
 use object::{Object, ObjectKind, ObjectSection};
-
-use super::elf::Elf;
 
 pub struct Identity {
     pub executable: bool,

@@ -1,34 +1,34 @@
 //! One executable or library. Each part is parsed when first needed, and addresses are the file's.
 
+mod cache;
 mod code;
 mod debug_file;
 pub mod demangle;
 mod dwarf;
 mod elf;
 pub mod identity;
-mod memo;
 mod symbol_table;
 pub mod unwind_table;
 
+use self::cache::Cache;
+pub use self::code::Callee;
+use self::demangle::demangle;
+use self::dwarf::Dwarf;
+use self::elf::Elf;
+use self::identity::Identity;
+use self::symbol_table::{Symbol, SymbolTable};
+use self::unwind_table::UnwindTable;
+use super::link::Link;
+use super::unwind_rule::Rule;
+use crate::symbols::FunctionSites;
+use crate::symbols::protocol::{Message, ModuleId};
+use monitor_core::observation::stack::Frame;
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::ops::Range;
 use std::rc::Rc;
-
-pub use self::code::Callee;
-use self::demangle::demangle;
-use self::dwarf::Dwarf;
-use self::elf::Elf;
-use self::identity::Identity;
-use self::memo::Memo;
-use self::symbol_table::{Symbol, SymbolTable};
-use self::unwind_table::{Rule, UnwindTable};
-use super::link::Link;
-use crate::model::stack::Frame;
-use crate::symbols::FunctionSites;
-use crate::symbols::protocol::{Message, ModuleId};
 
 pub struct Module {
     pub id: ModuleId,
@@ -41,14 +41,14 @@ pub struct Module {
     eh_frame: OnceCell<Option<UnwindTable>>,
     debug_frame: OnceCell<Option<UnwindTable>>,
     imports: OnceCell<HashMap<u64, Rc<str>>>,
-    frames: Memo<u64, Rc<[Frame]>>,
-    rules: Memo<u64, Option<Rc<Rule>>>,
-    callees: Memo<u64, Option<Callee>>,
-    tail_calls: Memo<u64, Rc<[Callee]>>,
-    stack_depths: Memo<u64, Option<u64>>,
-    definitions: Memo<String, Option<Symbol>>,
-    probe_sites: Memo<String, Option<FunctionSites>>,
-    lock_arrays: Memo<String, Option<u64>>,
+    frames: Cache<u64, Rc<[Frame]>>,
+    rules: Cache<u64, Option<Rc<Rule>>>,
+    callees: Cache<u64, Option<Callee>>,
+    tail_calls: Cache<u64, Rc<[Callee]>>,
+    stack_depths: Cache<u64, Option<u64>>,
+    definitions: Cache<String, Option<Symbol>>,
+    probe_sites: Cache<String, Option<FunctionSites>>,
+    lock_arrays: Cache<String, Option<u64>>,
 }
 
 impl Module {
@@ -70,14 +70,14 @@ impl Module {
             eh_frame: OnceCell::new(),
             debug_frame: OnceCell::new(),
             imports: OnceCell::new(),
-            frames: Memo::default(),
-            rules: Memo::default(),
-            callees: Memo::default(),
-            tail_calls: Memo::default(),
-            stack_depths: Memo::default(),
-            definitions: Memo::default(),
-            probe_sites: Memo::default(),
-            lock_arrays: Memo::default(),
+            frames: Cache::default(),
+            rules: Cache::default(),
+            callees: Cache::default(),
+            tail_calls: Cache::default(),
+            stack_depths: Cache::default(),
+            definitions: Cache::default(),
+            probe_sites: Cache::default(),
+            lock_arrays: Cache::default(),
         })
     }
 

@@ -1,16 +1,14 @@
 //! A module's symbols, merged from all the files that have some.
 
+use super::demangle::demangle;
+use super::elf::Elf;
+use object::elf::{STT_FUNC, STT_GNU_IFUNC, STT_OBJECT};
+use object::read::elf::ElfSymbol64;
+use object::{LittleEndian as LE, Object, ObjectSymbol};
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::rc::Rc;
-
-use object::elf::{STT_FUNC, STT_GNU_IFUNC, STT_OBJECT};
-use object::read::elf::ElfSymbol64;
-use object::{LittleEndian as LE, Object, ObjectSymbol};
-
-use super::demangle::demangle;
-use super::elf::Elf;
 
 /// How far back to look for a symbol that encloses smaller ones, or has many aliases.
 const LOOK_BACK: usize = 64;

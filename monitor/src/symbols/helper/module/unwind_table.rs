@@ -1,8 +1,8 @@
 //! Call frame information, from `.eh_frame` or `.debug_frame`.
 
-use std::ops::Range;
-use std::rc::Rc;
-
+use super::elf::{Contents, Elf};
+use crate::symbols::helper::arch;
+use crate::symbols::helper::unwind_rule::{Cfa, Rule, Saved};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
@@ -10,9 +10,8 @@ use gimli::{
 use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection};
-
-use super::elf::{Contents, Elf};
-use crate::symbols::helper::arch;
+use std::ops::Range;
+use std::rc::Rc;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -25,37 +24,6 @@ pub struct UnwindTable {
     index: Vec<(Range<u64>, usize)>,
     /// Why some entries are missing from the index.
     pub damage: Option<gimli::Error>,
-}
-
-/// How to compute the caller's registers at one address.
-pub struct Rule {
-    /// The canonical frame address: the stack pointer before the call.
-    pub cfa: Cfa,
-    pub registers: Vec<(u16, Saved)>,
-    /// The kernel built this frame, and the "caller" was interrupted.
-    pub signal: bool,
-}
-
-pub enum Cfa {
-    Register(u16, i64),
-    Expression(Vec<u8>),
-}
-
-/// Offsets are from the canonical frame address.
-pub enum Saved {
-    Undefined,
-    AtOffset(i64),
-    IsOffset(i64),
-    InRegister(u16),
-    AtExpression(Vec<u8>),
-    IsExpression(Vec<u8>),
-}
-
-impl Rule {
-    pub fn saved(&self, register: u16) -> Option<&Saved> {
-        let (_, saved) = self.registers.iter().find(|(number, _)| *number == register)?;
-        Some(saved).filter(|saved| !matches!(saved, Saved::Undefined))
-    }
 }
 
 impl UnwindTable {

@@ -5,16 +5,15 @@ mod recovery;
 mod stack_memory;
 mod step;
 
-use std::rc::Rc;
-
 use self::stack_memory::StackMemory;
 use self::step::{Cursor, Stop};
 use super::arch;
 use super::module::Callee;
-use super::module::unwind_table::Rule;
 use super::target::Target;
-use crate::model::stack::Unwound;
+use super::unwind_rule::Rule;
 use crate::symbols::protocol::Thread;
+use monitor_core::observation::stack::Unwound;
+use std::rc::Rc;
 
 /// Counts inlined frames too.
 const MAX_FRAMES: usize = 768;

@@ -1,16 +1,14 @@
 //! Names the frames of an unwound stack.
 
-use std::collections::VecDeque;
-use std::rc::Rc;
-
-use itertools::Itertools;
-
 use super::MachineFrame;
-use crate::model::stack::{Frame, Unwound};
 use crate::symbols::helper::module::demangle::demangle;
 use crate::symbols::helper::module::identity::Runtime;
 use crate::symbols::helper::module::{Callee, Module};
 use crate::symbols::helper::target::Target;
+use itertools::Itertools;
+use monitor_core::observation::stack::{Frame, Unwound};
+use std::collections::VecDeque;
+use std::rc::Rc;
 
 const MAX_TAIL_CALLERS: usize = 16;
 

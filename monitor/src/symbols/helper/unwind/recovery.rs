@@ -3,14 +3,13 @@
 //! `/proc` does not give it, and glibc's waits do not save it. Only one frame needs this as a rule,
 //! since that frame holds its caller's.
 
-use std::ops::Range;
-
 use super::Walker;
 use super::step::{Cursor, Stop};
 use crate::symbols::helper::arch;
 use crate::symbols::helper::module::Callee;
-use crate::symbols::helper::module::unwind_table::{Cfa, Rule};
 use crate::symbols::helper::target::Loaded;
+use crate::symbols::helper::unwind_rule::{Cfa, Rule};
+use std::ops::Range;
 
 const MAX_SCAN_BYTES: u64 = 128 << 10;
 /// How many frames must unwind cleanly from a guess, if the stack has that many.
@@ -20,7 +19,7 @@ const MAX_EFFORT: usize = 200_000;
 const TRIAL_STEP_COST: usize = 10;
 
 /// The function whose frame is sought, at its run-time addresses.
-struct Sought {
+struct UnknownFrame {
     loaded: Loaded,
     extent: Range<u64>,
 }
@@ -37,7 +36,7 @@ impl Walker<'_, '_> {
         let extent =
             loaded.module.function_at(loaded.to_file(cursor.address())).ok_or(Stop::Lost)?;
         let extent = loaded.to_memory(extent.start)..loaded.to_memory(extent.end);
-        let sought = Sought { loaded, extent };
+        let sought = UnknownFrame { loaded, extent };
         let caller = (self.by_decoding(cursor, rule, &sought))
             .or_else(|| self.by_scanning(cursor, rule, &sought, rule_is_known))
             .ok_or(Stop::Lost)?;
@@ -46,7 +45,12 @@ impl Walker<'_, '_> {
     }
 
     /// Exact unless the function sizes or aligns its frame at run time.
-    fn by_decoding(&mut self, cursor: &Cursor, rule: &Rule, sought: &Sought) -> Option<Cursor> {
+    fn by_decoding(
+        &mut self,
+        cursor: &Cursor,
+        rule: &Rule,
+        sought: &UnknownFrame,
+    ) -> Option<Cursor> {
         let Cfa::Register(arch::FRAME_POINTER, offset) = rule.cfa else { return None };
         let depth = sought.loaded.module.stack_depth(sought.loaded.to_file(cursor.address()))?;
         let frameless = arch::frameless_rule(u32::try_from(depth).ok()?);
@@ -62,7 +66,7 @@ impl Walker<'_, '_> {
         &mut self,
         cursor: &Cursor,
         rule: &Rule,
-        sought: &Sought,
+        sought: &UnknownFrame,
         allow_doubtful: bool,
     ) -> Option<Cursor> {
         let mut doubtful = None;
@@ -91,7 +95,12 @@ impl Walker<'_, '_> {
     }
 
     /// Whether a call that does not name the sought function could still have ended up in it.
-    fn may_lead_to(&mut self, callee: Option<Callee>, caller: &Cursor, sought: &Sought) -> bool {
+    fn may_lead_to(
+        &mut self,
+        callee: Option<Callee>,
+        caller: &Cursor,
+        sought: &UnknownFrame,
+    ) -> bool {
         match callee {
             Some(Callee::Unknown) => true,
             Some(Callee::Imported(name)) => sought.loaded.module.exports(&name),
@@ -139,7 +148,7 @@ impl Walker<'_, '_> {
     }
 }
 
-impl Sought {
+impl UnknownFrame {
     fn is(&self, callee: &Callee) -> bool {
         match callee {
             Callee::Local(address) => *address == self.extent.start,

@@ -1,9 +1,8 @@
 //! A thread's stack: the captured bytes and, while it sleeps, the rest.
 
-use std::rc::Rc;
-
 use crate::symbols::helper::link::Link;
 use crate::symbols::protocol::{MAX_STACK_CHUNKS, Thread};
+use std::rc::Rc;
 
 const PAGE: u64 = 4096;
 

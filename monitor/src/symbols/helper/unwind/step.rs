@@ -1,13 +1,12 @@
 //! Applies one unwind rule to one frame's registers.
 
-use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Value};
-
 use super::stack_memory::StackMemory;
-use crate::model::stack::Registers;
 use crate::symbols::helper::arch::{
     self, CALLEE_SAVED, FRAME_POINTER, PROGRAM_COUNTER, RETURN_ADDRESS, STACK_POINTER,
 };
-use crate::symbols::helper::module::unwind_table::{Cfa, Rule, Saved};
+use crate::symbols::helper::unwind_rule::{Cfa, Rule, Saved};
+use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Value};
+use monitor_core::observation::stack::Registers;
 
 const MAX_EXPRESSION_STEPS: u32 = 256;
 

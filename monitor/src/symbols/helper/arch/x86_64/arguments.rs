@@ -1,9 +1,8 @@
 //! Finds the constants that a function passes to others.
 
-use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
-
 use super::function::{Function, is_jump, written};
 use crate::symbols::helper::arch::Destination;
+use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
 pub(super) const CALLER_SAVED: [Register; 9] = {
     use Register::{R8, R9, R10, R11, RAX, RCX, RDI, RDX, RSI};

@@ -1,10 +1,9 @@
 //! Where calls and jumps go.
 
+use crate::symbols::helper::arch::Destination;
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use object::RelocationFlags;
 use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
-
-use crate::symbols::helper::arch::Destination;
 
 impl Destination {
     pub(super) fn of(branch: &Instruction) -> Self {

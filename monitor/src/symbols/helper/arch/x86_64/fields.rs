@@ -1,9 +1,8 @@
 //! Finds the fields that a function reads from the structure that it is given.
 
-use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
-
 use super::arguments::CALLER_SAVED;
 use super::function::{Function, written};
+use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
 /// More than any compiler makes, and a bound on the work for hostile code.
 const MAX_COPIES: usize = 16;

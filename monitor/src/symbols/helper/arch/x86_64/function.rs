@@ -1,13 +1,11 @@
 //! A decoded function, and the paths through it.
 
-use std::collections::VecDeque;
-
+use super::calls::decoder;
+use crate::symbols::helper::arch::Destination;
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
 };
-
-use super::calls::decoder;
-use crate::symbols::helper::arch::Destination;
+use std::collections::VecDeque;
 
 pub struct Function {
     start: u64,

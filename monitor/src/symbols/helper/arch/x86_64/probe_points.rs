@@ -1,9 +1,8 @@
 //! Picks the instructions of a function on which to put uprobes.
 
-use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register};
-
 use super::function::{Function, is_jump, jump_target, stack_growth, written};
 use crate::symbols::helper::arch::ProbePoints;
+use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register};
 
 const MAX_COLD_PARTS: usize = 8;
 

@@ -1,6 +1,6 @@
 //! DWARF register numbers, and the frame layouts to assume where there is no unwind table.
 
-use crate::symbols::helper::module::unwind_table::{Cfa, Rule, Saved};
+use crate::symbols::helper::unwind_rule::{Cfa, Rule, Saved};
 
 pub const FRAME_POINTER: u16 = 6;
 pub const STACK_POINTER: u16 = 7;

@@ -1,0 +1,8 @@
+//! What successive observations prove together.
+
+pub mod contention;
+pub mod lock;
+pub mod notes;
+pub mod orders;
+pub mod overload;
+pub mod snapshot;

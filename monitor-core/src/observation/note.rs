@@ -1,0 +1,98 @@
+//! Something that could not be seen, or was lost.
+
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// A `cause` is a message from the kernel or a library. It is shown, and never interpreted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    NoBpf {
+        cause: String,
+    },
+    /// A kernel feature is missing, and a weaker one is used.
+    Fallback {
+        missing: KernelFeature,
+        cause: String,
+    },
+    /// A process could not be added to the watch.
+    CannotWatch {
+        cause: String,
+    },
+    /// Reading its memory blocks in the kernel.
+    Unreadable {
+        pid: u32,
+    },
+    CannotSample {
+        cause: String,
+    },
+    /// From the symbol reader, about a file that it could not use.
+    Symbols {
+        cause: String,
+    },
+    CannotUseUprobes {
+        cause: String,
+    },
+    CannotProbe {
+        pid: u32,
+        cause: String,
+    },
+    CannotProbeRank {
+        cause: String,
+    },
+    NoPthreadFunctions {
+        pid: u32,
+    },
+    /// `mismatch`: a layout is known for this version, and the code does not fit it.
+    NoRequestLayout {
+        process: String,
+        version: u32,
+        mismatch: bool,
+    },
+    TooManyProcesses {
+        limit: u32,
+    },
+    TooManyProbed {
+        limit: usize,
+    },
+    HolderChainTooLong {
+        limit: usize,
+    },
+    TooManyCrashThreads {
+        pid: u32,
+        limit: u32,
+    },
+    TooManyNotes {
+        limit: usize,
+    },
+    /// The uprobes were detached to keep within the budget.
+    BudgetGaps {
+        gaps: u32,
+        detached: Duration,
+    },
+    Dropped {
+        what: Dropped,
+        count: u64,
+    },
+    #[default]
+    Withheld,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KernelFeature {
+    FutexTracepoints,
+    TaskIterator,
+    Uprobes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dropped {
+    Events,
+    Waits,
+    Holds,
+    RankingRows,
+    LockOrders,
+    ClearedFindings,
+}

@@ -1,0 +1,16 @@
+//! A lock whose owner is not there to release it.
+
+use super::common;
+use crate::graph::blocked_groups::BlockedGroup;
+use crate::history::snapshot::Snapshot;
+use crate::report::finding::{Finding, Kind};
+use crate::report::verdict::Verdict;
+
+pub fn explain(snapshot: &Snapshot, group: &BlockedGroup) -> Finding {
+    common::gather(
+        snapshot,
+        group,
+        Kind::AbandonedLock,
+        Verdict::AbandonedLock { roots: group.roots.len() },
+    )
+}

@@ -1,0 +1,11 @@
+//! A long wait for a lock whose holder cannot be known.
+
+use super::common;
+use crate::graph::blocked_groups::BlockedGroup;
+use crate::history::snapshot::Snapshot;
+use crate::report::finding::{Finding, Kind};
+use crate::report::verdict::Verdict;
+
+pub fn explain(snapshot: &Snapshot, group: &BlockedGroup) -> Finding {
+    common::gather(snapshot, group, Kind::StuckWait, Verdict::StuckWait)
+}

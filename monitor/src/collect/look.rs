@@ -1,0 +1,94 @@
+//! What the steps of one look share.
+
+use super::target::Target;
+use super::thread_state::{StackSample, ThreadState};
+use super::tools::Tools;
+use crate::probes::Kernel;
+use crate::process::threads::{self, Reading};
+use anyhow::{Context, Result};
+use monitor_core::observation::Observation;
+use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::thread::Wait;
+use monitor_ebpf::holds::ThreadLocks;
+use monitor_ebpf::tasks::TaskRecord;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// As `Locks`, but a process in which nothing waits for a lock may be left without threads.
+    Routine,
+    /// Stacks only for the threads that wait for locks, and those that hold them.
+    Locks,
+    AllThreads,
+}
+
+pub struct Look<'a> {
+    pub tools: &'a mut Tools,
+    pub targets: &'a mut BTreeMap<u32, Target>,
+    pub detail: Detail,
+    pub seen: Observation,
+    /// Other processes that hold something wanted.
+    pub needed: BTreeSet<u32>,
+    /// Threads whose stack has been asked for in this look.
+    pub tried: BTreeSet<ThreadId>,
+    /// Processes whose threads are skipped, since none can be waiting for a lock.
+    pub screened: BTreeSet<u32>,
+}
+
+impl Look<'_> {
+    pub fn sample(&self, id: ThreadId) -> Option<Arc<StackSample>> {
+        self.targets.get(&id.pid)?.threads.get(&id.tid)?.sample.clone()
+    }
+
+    pub fn set_wait(&mut self, id: ThreadId, wait: Wait) {
+        if let Some(thread) = self.seen.threads.get_mut(&id) {
+            thread.wait = Some(wait);
+        }
+    }
+
+    /// The thread of a watched process that has this ID in its own PID namespace.
+    pub fn thread_known_as(&self, pid: u32, inner_tid: u32) -> Option<ThreadId> {
+        let threads = &self.targets.get(&pid)?.threads;
+        let mut likeliest_first = threads.get(&inner_tid).into_iter().chain(threads.values());
+        likeliest_first
+            .find(|state| state.reading.inner_tid == inner_tid)
+            .map(|state| state.reading.id)
+    }
+
+    /// A thread's table, unless it dates from before a gap.
+    pub fn thread_locks(&self, id: ThreadId) -> Option<ThreadLocks> {
+        let kernel = self.tools.kernel.as_ref()?;
+        let epoch = self.targets.get(&id.pid)?.probing.is_on().then(|| kernel.epoch(id.pid))??;
+        kernel.thread_locks.get(&id.tid).filter(|locks| locks.epoch == epoch)
+    }
+
+    pub fn state(&self, id: ThreadId) -> Option<&ThreadState> {
+        self.targets.get(&id.pid)?.threads.get(&id.tid)
+    }
+
+    pub fn reading(&self, id: ThreadId) -> Option<&Reading> {
+        self.state(id).map(|state| &state.reading)
+    }
+
+    pub fn read_threads(&self) -> Result<HashMap<ThreadId, Reading>> {
+        let readings = self.readings(self.task_records()?).into_iter();
+        Ok(readings.map(|reading| (reading.id, reading)).collect())
+    }
+
+    pub fn task_records(&self) -> Result<Option<Vec<TaskRecord>>> {
+        let kernel = self.tools.kernel.as_ref().filter(|kernel| kernel.has_iterator());
+        kernel
+            .map(Kernel::task_records)
+            .transpose()
+            .context("cannot run the task iterator; try --no-bpf")
+    }
+
+    pub fn readings(&self, records: Option<Vec<TaskRecord>>) -> Vec<Reading> {
+        let Some(records) = records else {
+            let live = self.targets.iter().filter(|(_, target)| target.gone.is_none());
+            return live.flat_map(|(pid, _)| threads::from_proc(*pid)).collect();
+        };
+        records.iter().filter(|it| !self.screened.contains(&it.pid)).map(Reading::from).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! The steps of one look at every watched process.
+//!
+//! The threads are read, then their locks' memory, then the threads again. A wait counts only if
+//! its thread did not run in between, so a cycle of such waits existed at one moment.
+
+use super::look::{Detail, Look};
+use super::target::Target;
+use super::tools::Tools;
+use super::{activity, daemon_work, screening, stacks, waits};
+use crate::process::guarded;
+use anyhow::Result;
+use itertools::Itertools;
+use monitor_core::observation::Observation;
+use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::lock::Presence;
+use monitor_core::observation::note::Note;
+use monitor_core::observation::thread::{State, Thread, Wait};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Also returns the other processes that the explanation leads into.
+pub fn take(
+    tools: &mut Tools,
+    targets: &mut BTreeMap<u32, Target>,
+    detail: Detail,
+) -> Result<(Observation, BTreeSet<u32>)> {
+    let (seen, needed, tried, screened) = Default::default();
+    let look = &mut Look { tools, targets, detail, seen, needed, tried, screened };
+    super::threads::read_first(look)?;
+    let everyone = look.seen.threads.keys().copied().collect_vec();
+    let waiters = everyone.iter().copied().filter(|id| waits::may_wait(look, *id)).collect_vec();
+    let is_sampled = |id: &ThreadId| look.targets.get(&id.pid).is_some_and(|it| it.sampled);
+    let in_full =
+        everyone.iter().copied().filter(|id| detail == Detail::AllThreads || is_sampled(id));
+    stacks::capture(look, in_full.merge(waiters.iter().copied()).collect_vec())?;
+    waits::decode_waits(look, &waiters)?;
+    forget_served_waits(look)?;
+    follow_holders(look)?;
+    daemon_work::find_daemon_work(look)?;
+    for id in everyone {
+        fill_in(look, id);
+    }
+    // Before a wait is forgotten for having moved, since it may go on in spite of that.
+    screening::remember_idleness(look);
+    if screening::needs_screened(look) {
+        return take(look.tools, look.targets, Detail::Locks);
+    }
+    confirm(look)?;
+    mark_unreadable(look);
+    Ok((std::mem::take(&mut look.seen), std::mem::take(&mut look.needed)))
+}
+
+/// In a long queue, the thread that holds the lock by now was often still waiting for it when
+/// its stack was taken. Only a new stack shows where the time under the lock goes.
+fn forget_served_waits(look: &mut Look) -> Result<()> {
+    let waits_and_holds = |thread: &&Thread| {
+        let lock = thread.lock_wait().and_then(|wait| look.seen.locks.get(&wait.lock));
+        lock.is_some_and(|lock| lock.holders.iter().any(|holder| holder.thread == thread.id))
+    };
+    let suspects = look.seen.threads.values().filter(waits_and_holds).map(|it| it.id);
+    let suspects = suspects.collect_vec();
+    if suspects.is_empty() {
+        return Ok(());
+    }
+    let now = look.read_threads()?;
+    for id in suspects {
+        let state = look.targets.get_mut(&id.pid).and_then(|it| it.threads.get_mut(&id.tid));
+        let (Some(state), Some(thread)) = (state, look.seen.threads.get_mut(&id)) else {
+            continue;
+        };
+        let has_run = now.get(&id).is_some_and(|it| it.switches != thread.progress);
+        if has_run && thread.state != State::Running {
+            (state.sample, state.details) = (None, None);
+            (thread.wait, thread.progress, thread.asleep_since) = (None, None, None);
+            look.tried.remove(&id);
+        }
+    }
+    Ok(())
+}
+
+/// Finds out what each holder is doing, and then each thread whose end a holder waits for.
+fn follow_holders(look: &mut Look) -> Result<()> {
+    let mut pending = Vec::new();
+    for holder in look.seen.locks.values().flat_map(|lock| &lock.holders) {
+        match holder.presence {
+            Presence::Alive => pending.push(holder.thread),
+            Presence::SomeThread => {
+                pending.extend(look.seen.threads_of(holder.thread.pid).map(|thread| thread.id));
+            }
+            Presence::Exited | Presence::InForkParent => continue,
+        }
+        look.needed.insert(holder.thread.pid);
+    }
+    let mut done = BTreeSet::new();
+    while !pending.is_empty() {
+        pending.retain(|id| done.insert(*id));
+        pending.sort();
+        stacks::capture(look, pending.clone())?;
+        for id in std::mem::take(&mut pending) {
+            activity::describe(look, id, true);
+            if let Some(Wait::End { thread, .. }) =
+                look.seen.threads.get(&id).and_then(|it| it.wait.clone())
+            {
+                pending.push(thread);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn fill_in(look: &mut Look, id: ThreadId) {
+    let Some(sample) = look.sample(id) else { return };
+    activity::describe(look, id, false);
+    let request = look.thread_locks(id).map(|locks| locks.request);
+    if let (Some(thread), Some(target)) =
+        (look.seen.threads.get_mut(&id), look.targets.get(&id.pid))
+    {
+        thread.work = target.work(request, Some(&sample.stack), &thread.name);
+        thread.stack = Some(sample.stack.clone());
+        thread.was_on_futex = sample.reading.syscall.is_some_and(|it| it.futex_wait().is_some());
+    }
+}
+
+/// What was made of reads that failed must not outlast the trouble.
+fn mark_unreadable(look: &mut Look) {
+    for (pid, process) in &mut look.seen.processes {
+        process.unreadable = guarded::is_blocked(*pid);
+        if let Some(target) = look.targets.get_mut(pid).filter(|_| process.unreadable) {
+            target.threads.values_mut().for_each(|state| state.sample = None);
+            look.tools.note(Note::Unreadable { pid: *pid });
+        }
+    }
+}
+
+/// Forgets the waits of threads that ran during the look.
+fn confirm(look: &mut Look) -> Result<()> {
+    let is_fresh = |thread: &Thread| thread.wait.is_some() && look.tried.contains(&thread.id);
+    if look.seen.locks.is_empty() && !look.seen.threads.values().any(is_fresh) {
+        return Ok(());
+    }
+    let after = look.read_threads()?;
+    for (id, thread) in &mut look.seen.threads {
+        let spins = thread.state == State::Running && thread.wait.is_some();
+        if !spins && after.get(id).and_then(|reading| reading.switches) != thread.progress {
+            // If it was waiting, it may be the holder that the memory named, with a stack from before.
+            if thread.lock_wait().is_some() {
+                (thread.stack, thread.doing) = (None, None);
+            }
+            (thread.wait, thread.progress, thread.asleep_since) = (None, None, None);
+        }
+    }
+    let waited_for = look.seen.waiters_by_lock();
+    look.seen.locks.retain(|id, _| waited_for.contains_key(id));
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! What every step of a look may need.
+
+use crate::probes::Kernel;
+use crate::process::clock::SchedulerClocks;
+use crate::symbols::Symbols;
+use crate::workloads::Profiles;
+use monitor_core::Time;
+use monitor_core::observation::note::Note;
+use std::collections::HashMap;
+
+/// The engine keeps fewer than this, so more in one look would add nothing.
+const MAX_NOTES: usize = 256;
+
+pub struct Tools {
+    pub kernel: Option<Kernel>,
+    pub symbols: Symbols,
+    pub profiles: Profiles,
+    pub clocks: SchedulerClocks,
+    /// By the name of a profile: when the services that it depends on were listed, and their pids.
+    pub services: HashMap<String, (Time, Vec<u32>)>,
+    notes: Vec<Note>,
+}
+
+impl Tools {
+    pub fn new(symbols: Symbols, profiles: Profiles) -> Self {
+        let (clocks, services, notes) = Default::default();
+        Self { kernel: None, symbols, profiles, clocks, services, notes }
+    }
+
+    pub fn note(&mut self, note: Note) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn take_notes(&mut self) -> Vec<Note> {
+        for cause in self.symbols.take_notes() {
+            self.note(Note::Symbols { cause });
+        }
+        std::mem::take(&mut self.notes)
+    }
+}

@@ -1,0 +1,162 @@
+//! Jobs in words: ranks folded into groups, and the verdict on them.
+
+use super::types::{Finding, Job, Rank, RankThread, Report};
+use super::{stack_text, subjects, words};
+use itertools::Itertools;
+use monitor_core::mpi::groups;
+use monitor_core::report::finding::Kind;
+use monitor_core::report::job::{JobStatus, RankState};
+use std::cmp::Reverse;
+
+const MAX_GROUPS: usize = 8;
+const MAX_THREADS: usize = 4;
+const MAX_STEPS: usize = 6;
+
+/// The evidence of an `mpi_hang` or a `cpu_confinement`.
+pub fn evidence(finding: &Finding) -> Vec<String> {
+    let mut lines = match &finding.batch.mpi {
+        Some(job) => rank_lines(job, finding.batch.outliers.as_deref().unwrap_or_default()),
+        None => starved_lines(finding),
+    };
+    lines.extend(finding.verdict.explanation.iter().map(|sentence| format!("  {sentence}")));
+    lines
+}
+
+/// A section for each job that no finding speaks of, and one for the nodes that were not heard.
+pub fn sections(report: &Report) -> Vec<Vec<String>> {
+    let hung = report.findings.iter().filter(|it| it.kind == Kind::MpiHang);
+    let hung = hung.filter_map(|it| Some(&it.batch.mpi.as_ref()?.key)).collect_vec();
+    let others = report.jobs.iter().filter(|job| !hung.contains(&&job.key)).take(MAX_GROUPS);
+    let mut sections = others.map(lines).collect_vec();
+    if !report.silent_nodes.is_empty() {
+        let nodes = words::list(&report.silent_nodes, 8);
+        sections.push(vec![format!("PARTIAL  {nodes} did not answer; what runs there is unknown")]);
+    }
+    sections
+}
+
+/// A job that is not known to hang.
+pub fn lines(job: &Job) -> Vec<String> {
+    let say = |ranks: &[u32], what: &str| format!("{} {what}", subjects::ranks_are(ranks));
+    let waits = job.ranks.iter().any(|rank| rank.state.waits_in_mpi());
+    let awaited = if waits { ", and being waited for" } else { "" };
+    let status = job.status();
+    let (verdict, reason) = match &status {
+        JobStatus::Debugged(ranks) => ("NO MPI HANG", say(ranks, "under a debugger")),
+        JobStatus::Suspended => ("NO MPI HANG", "The job is suspended".into()),
+        JobStatus::Computing(ranks) => {
+            ("NO MPI HANG", say(ranks, &format!("computing outside MPI{awaited}")))
+        }
+        JobStatus::Progressing => {
+            ("NO MPI HANG", "MPI calls are completing, or moving data".into())
+        }
+        JobStatus::Sleeping(ranks) => {
+            ("NO MPI HANG", say(ranks, &format!("outside MPI, mostly asleep{awaited}")))
+        }
+        JobStatus::NoneWaiting => ("NO MPI HANG", "No rank seen is waiting in MPI".into()),
+        JobStatus::StalledInPart => {
+            let stall = words::seconds(job.stall_seconds);
+            (
+                "MPI UNDECIDED",
+                format!("No rank seen completed a call in {stall}; the rest may be at work"),
+            )
+        }
+        JobStatus::RanksUnknown | JobStatus::NotYetStalled => {
+            ("MPI UNDECIDED", "Whether calls complete is unknown".into())
+        }
+    };
+    let partial = if job.partial { " (partial)" } else { "" };
+    let mut lines = vec![format!("{verdict}{partial}  {}", subjects::run(job))];
+    lines.extend(rank_lines(
+        job,
+        if let JobStatus::Computing(ranks) = &status { ranks } else { &[] },
+    ));
+    lines.push(format!("  {reason}."));
+    lines
+}
+
+fn rank_lines(job: &Job, outliers: &[u32]) -> Vec<String> {
+    let mut groups = groups::alike(job);
+    // The largest group and the outliers are never among those left out.
+    let largest = groups.iter().map(Vec::len).max();
+    groups.sort_by_key(|group| {
+        (Some(group.len()) != largest, outliers.binary_search(&group[0].rank).is_err())
+    });
+    let hidden = groups.split_off(groups.len().min(MAX_GROUPS));
+    groups.sort_by_key(|group| group[0].rank);
+    let margins = groups.iter().map(|group| {
+        let node = group.iter().map(|rank| rank.node.as_str()).all_equal_value().unwrap_or("");
+        (subjects::ranks(&group.iter().map(|rank| rank.rank).collect_vec()), node)
+    });
+    let margins = margins.collect_vec();
+    let ranks_width = margins.iter().map(|it| it.0.len()).max().unwrap_or(0);
+    let node_width = margins.iter().map(|it| it.1.len().min(64)).max().unwrap_or(0);
+    let mut lines = Vec::new();
+    for (group, (ranks, node)) in groups.iter().zip(margins) {
+        let mut margin = format!("{ranks:ranks_width$}  {node:node_width$}");
+        let blank = " ".repeat(margin.len());
+        for row in rows(group) {
+            lines.push(format!("  {}  {row}", std::mem::replace(&mut margin, blank.clone())));
+        }
+    }
+    let ranks = hidden.iter().map(Vec::len).sum();
+    if ranks > 0 {
+        let (ranks, groups) =
+            (words::count(ranks, "more rank"), words::count(hidden.len(), "group"));
+        lines.push(format!("  {ranks} in {groups}; --json has them all."));
+    }
+    lines
+}
+
+fn rows(group: &[&Rank]) -> Vec<String> {
+    let rank = group[0];
+    let state = match rank.state {
+        RankState::Waiting | RankState::Progressing => "",
+        RankState::Polling => "polling: ",
+        RankState::Computing => "computing: ",
+        RankState::Sleeping => "outside MPI: ",
+        RankState::Blocked => "blocked: ",
+        RankState::Stopped => "stopped: ",
+        RankState::Frozen => "frozen: ",
+        RankState::Debugged => "under a debugger: ",
+        RankState::Unknown => "state unknown: ",
+    };
+    let threads = rank.threads.iter().unique_by(|thread| &thread.path).take(MAX_THREADS);
+    let mut rows = threads.map(|thread| format!("{state}{}", thread_row(thread))).collect_vec();
+    if rows.is_empty() {
+        rows.push(format!("{state}an unknown stack"));
+    }
+    let lock = group.iter().find_map(|rank| Some((rank.rank, rank.library_lock.as_ref()?)));
+    rows.extend(lock.map(|(rank, lock)| format!("In rank {rank}, {lock}.")));
+    if lock.is_none() && rank.threads.iter().filter(|thread| thread.call.is_some()).count() > 1 {
+        rows.push(
+            "No look found a thread blocked on the library's lock; its holder is unknown.".into(),
+        );
+    }
+    rows
+}
+
+fn thread_row(thread: &RankThread) -> String {
+    let steps = thread.path.iter().take(MAX_STEPS).map(|step| {
+        let source = step.source.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+        let file = step.preloaded.as_ref().map(|it| format!(" [{it}]")).unwrap_or_default();
+        format!("{}{source}{file}", step.function)
+    });
+    let path = steps.chain((thread.path.len() > MAX_STEPS).then(|| "...".into())).join(" < ");
+    match &thread.doing {
+        Some(doing) => format!("{path}; thread {} is {doing}", thread.tid),
+        None => path,
+    }
+}
+
+fn starved_lines(finding: &Finding) -> Vec<String> {
+    let places = finding.culprits.iter().into_group_map_by(|thread| {
+        let stack = thread.stack.as_ref().map(|stack| stack_text::line(stack, 3));
+        stack.map(|line| format!(" in {line}")).unwrap_or_default()
+    });
+    let places = places.into_iter().sorted_by_key(|(_, it)| (Reverse(it.len()), it[0].id));
+    let lines = places.take(MAX_THREADS).map(|(place, threads)| {
+        format!("  Starved: {}{place}", words::list(threads.iter().map(|it| it.id.tid), 4))
+    });
+    lines.collect()
+}

@@ -1,0 +1,86 @@
+//! Sentences on what could not be seen, or was lost.
+
+use super::words;
+use monitor_core::observation::note::{Dropped, KernelFeature, Note};
+
+const WITHOUT_ITERATOR: &str = "frame pointers are worked out rather than read, and a thread that \
+    waits for a CPU has no stack";
+
+pub fn sentence(note: &Note) -> String {
+    match note {
+        Note::NoBpf { cause } => format!("Looked without BPF ({cause}), so {WITHOUT_ITERATOR}."),
+        Note::Fallback { missing, cause } => {
+            let (what, loss) = match missing {
+                KernelFeature::FutexTracepoints => {
+                    ("the futex tracepoints", "waits were timed at the scheduler's tracepoints")
+                }
+                KernelFeature::TaskIterator => ("the task iterator", WITHOUT_ITERATOR),
+                KernelFeature::Uprobes => {
+                    ("uprobes", "readers, hold times and lock orders are unknown")
+                }
+            };
+            format!("Cannot use {what} ({cause}), so {loss}.")
+        }
+        Note::CannotWatch { cause } | Note::Symbols { cause } => cause.clone(),
+        Note::Unreadable { pid } => format!(
+            "Reading the memory of pid {pid} blocks in the kernel, or too many reads of other \
+             processes do, so its locks and stacks are unknown."
+        ),
+        Note::CannotSample { cause } => format!(
+            "Cannot sample running threads ({cause}), so a thread that is on a CPU has no stack."
+        ),
+        Note::CannotUseUprobes { cause } => format!("Cannot use uprobes: {cause}."),
+        Note::CannotProbe { pid, cause } => {
+            format!("Cannot probe pid {pid}, so its readers and hold times are unknown: {cause}.")
+        }
+        Note::CannotProbeRank { cause } => {
+            format!("Cannot tell whether MPI calls complete: {cause}.")
+        }
+        Note::NoPthreadFunctions { pid } => format!(
+            "Pid {pid} has no glibc pthread functions by name, so --deep adds nothing for it."
+        ),
+        Note::NoRequestLayout { process, version, mismatch } => {
+            let [_, major, minor, micro] = version.to_be_bytes();
+            let cause = match mismatch {
+                true => "its code does not fit the layout known for",
+                false => "no layout is known for",
+            };
+            format!(
+                "The requests of {process} are shown without type and user: {cause} version \
+                 {major}.{minor:02}.{micro}. A profile can supply one."
+            )
+        }
+        Note::TooManyProcesses { limit } => {
+            format!("{limit} processes are watched, which is the limit; further children are not.")
+        }
+        Note::TooManyProbed { limit } => {
+            format!("Only {limit} processes have uprobes; the rest have wait probes alone.")
+        }
+        Note::HolderChainTooLong { limit } => format!(
+            "A chain of holders leads through more than {limit} processes, so its end may not \
+             have been reached; name them all with --pid."
+        ),
+        Note::TooManyCrashThreads { pid, limit } => {
+            format!("The crash of pid {pid} shows only {limit} of its threads.")
+        }
+        Note::TooManyNotes { limit } => format!("Only the latest {limit} notes are kept."),
+        Note::BudgetGaps { gaps, detached } => format!(
+            "To stay within --budget, the uprobes were off for {} in {}. Holds, readers and \
+             lock orders from then are unknown, and missing from the figures.",
+            words::duration(*detached),
+            words::count(*gaps as usize, "gap"),
+        ),
+        Note::Dropped { what, count } => {
+            let what = match what {
+                Dropped::Events => "sampled stacks and other events: the ring buffer was full",
+                Dropped::Waits => "waits: too many locks or waiters at once",
+                Dropped::Holds => "holds: too many locks, or too many in one thread",
+                Dropped::RankingRows => "minor locks and call sites: too many to rank",
+                Dropped::LockOrders => "lock orders: too many to compare",
+                Dropped::ClearedFindings => "findings that cleared: too many to keep",
+            };
+            format!("Left out {count} {what}.")
+        }
+        Note::Withheld => "There is a note that only root may see.".into(),
+    }
+}

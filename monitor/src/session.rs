@@ -1,0 +1,51 @@
+//! The loop that every command shares: observe, step the engine, and hand its plan back.
+
+use crate::collect::look::Detail;
+use crate::host::Host;
+use crate::host::capture::{Replay, Writer};
+use crate::host::live::LiveHost;
+use crate::render::locks;
+use anyhow::Result;
+use monitor_core::engine::{Engine, EngineSettings};
+use monitor_core::ledger::Change;
+use monitor_core::report::Report;
+use std::path::Path;
+
+pub struct Session<H = LiveHost> {
+    pub host: H,
+    pub engine: Engine,
+    /// Gets every observation.
+    pub capture: Option<Writer>,
+}
+
+impl<H: Host> Session<H> {
+    pub fn new(mut host: H, settings: EngineSettings) -> Self {
+        let engine = Engine::new(settings, locks::name);
+        host.follow(engine.plan());
+        Self { host, engine, capture: None }
+    }
+
+    pub fn step(&mut self, detail: Detail) -> Result<Vec<Change>> {
+        let seen = self.host.observe(detail)?;
+        self.capture.iter_mut().for_each(|capture| capture.add(&seen));
+        let changes = self.engine.step(seen);
+        self.host.follow(self.engine.plan());
+        Ok(changes)
+    }
+
+    /// Every watched process has exited, or the capture has ended.
+    pub fn is_over(&self) -> bool {
+        self.host.is_over()
+    }
+}
+
+/// The report that the command which made a capture gave, and whether the capture ended before it.
+pub fn replay(path: &Path) -> Result<(Report, bool)> {
+    let replay = Replay::open(path)?;
+    let header = replay.header.clone();
+    let mut session = Session::new(replay, header.settings);
+    while !session.is_over() {
+        session.step(Detail::AllThreads)?;
+    }
+    Ok((header.command.report(&session.engine), session.host.ended_at_limit))
+}
