@@ -127,6 +127,7 @@ impl Engine {
             runs: self.runs.schedules(),
             rank_probes: self.runs.wanted_probes(),
             cpu_span: self.settings.thresholds.starving(),
+            resolve_after: self.settings.thresholds.long_hold,
         }
     }
 
@@ -194,7 +195,7 @@ impl Engine {
             findings,
             processes: self.snapshot.seen.processes.values().cloned().collect(),
             long_hold_seconds: self.settings.thresholds.long_hold.as_secs_f64(),
-            threads: threads::group(&self.snapshot),
+            threads: threads::group(&self.snapshot, self.settings.thresholds),
             contention: None,
             jobs: self.jobs().cloned().collect(),
             node: Some(self.snapshot.seen.node.clone()),

@@ -14,6 +14,7 @@ pub mod ledger;
 pub mod merge;
 pub mod mpi;
 pub mod observation;
+pub mod outlook;
 pub mod plan;
 pub mod primitives;
 pub mod redact;

@@ -18,6 +18,8 @@ pub struct Plan {
     pub rank_probes: BTreeMap<u32, WantedProbes>,
     /// How long a measurement of a job's CPU use must last.
     pub cpu_span: Duration,
+    /// How long a thread must have slept before the host finds out who could wake it.
+    pub resolve_after: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

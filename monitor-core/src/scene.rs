@@ -87,6 +87,7 @@ impl Scene {
             timed: false,
             asked: None,
             next_writer: false,
+            polled: false,
         };
         change(&mut wait);
         self.lock(lock);

@@ -31,6 +31,16 @@ const CASES: &[Expected] = &[
     case("crash", Kind::Crash, [&["mark_node"], &[], &["agenda_mutex", "nodes_lock"]]),
     case("deadlock", Kind::Deadlock, [&["any_wait"], &["any_wait"], &["north_lock", "south_lock"]]),
     case("deadlock_across_processes", Kind::Deadlock, [&["post_reply", "post_request"], &[], &[]]),
+    case(
+        "deadlock_at_a_barrier",
+        Kind::Deadlock,
+        [&["add_share", "wait_under_lock"], &["reach_barrier"], &["totals_mutex"]],
+    ),
+    case("deadlock_over_a_pipe", Kind::Deadlock, [&["collect_output", "print_listing"], &[], &[]]),
+    case("fault_handler", Kind::Stalled, [&["case_nap_ms"], &[], &[]]),
+    case("lost_wakeup", Kind::StuckWait, [&[], &["await_work"], &[]]),
+    case("pool_used_up", Kind::Stalled, [&["serve_client"], &["ask"], &[]]),
+    case("stopped_reader", Kind::Stalled, [&["feed_reader"], &["print_listing"], &[]]),
     case("lock_order", Kind::LockOrder, [&[], &[], &["quotas_lock", "users_lock"]]),
     case(
         "long_hold_behind_a_child",

@@ -55,6 +55,10 @@ shared! {
         pub upid_namespace: u32,
         pub upid_size: u32,
         pub namespace_inode: u32,
+pub inode_number: u32,
+pub inode_filesystem: u32,
+pub filesystem_device: u32,
+pub padding: u32,
     }
 }
 

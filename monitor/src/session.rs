@@ -1,6 +1,6 @@
 //! The loop that every command shares: observe, step the engine, and hand its plan back.
 
-use crate::collect::look::Detail;
+use crate::collect::detail::Detail;
 use crate::host::Host;
 use crate::host::capture::{Replay, Writer};
 use crate::host::live::LiveHost;

@@ -37,6 +37,36 @@ mod kinds {
     }
 
     #[test]
+    fn deadlock_over_a_pipe() {
+        inspect("deadlock_over_a_pipe", "deadlock", "pipes.c", "output");
+    }
+
+    #[test]
+    fn deadlock_at_a_barrier() {
+        inspect("deadlock_at_a_barrier", "deadlock", "ownerless.c", "barrier");
+    }
+
+    #[test]
+    fn lost_wakeup() {
+        inspect("lost_wakeup", "stuck_wait", "ownerless.c", "lost");
+    }
+
+    #[test]
+    fn pool_used_up() {
+        inspect("pool_used_up", "stalled", "sockets.c", "pool");
+    }
+
+    #[test]
+    fn stopped_reader() {
+        inspect("stopped_reader", "stalled", "pipes.c", "stopped");
+    }
+
+    #[test]
+    fn fault_handler() {
+        inspect("fault_handler", "stalled", "ending.c", "fault");
+    }
+
+    #[test]
     fn stuck_wait() {
         inspect("stuck_wait", "stuck_wait", "held.c", "read");
     }

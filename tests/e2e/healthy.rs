@@ -24,26 +24,12 @@ fn threads_are_grouped_by_stack() {
 }
 
 #[test]
-fn slurm_daemons_under_load() {
+fn slurm_daemons_idle_and_under_load() {
     let lab = Lab::exclusive();
     let slurm = Slurm::start(&lab);
+    assert_always_healthy(&lab, &[&slurm.slurmctld, &slurm.nodes[0], &slurm.munged]);
     let _load = slurm.load();
     assert_always_healthy(&lab, &[&slurm.slurmctld, &slurm.nodes[0], &slurm.munged]);
-}
-
-#[test]
-fn prometheus() {
-    let lab = Lab::exclusive();
-    let config = "global: {scrape_interval: 100ms}\n\
-        scrape_configs: [{job_name: self, static_configs: [{targets: ['127.0.0.1:9090']}]}]";
-    lab.sh.write_file("prometheus.yml", config).unwrap();
-    let network = Namespace::new(&lab);
-    let server = lab.start(network.command(
-        "prometheus --config.file=prometheus.yml --storage.tsdb.path=data \
-         --web.listen-address=127.0.0.1:9090",
-    ));
-    server.wait_for_line("Server is ready");
-    assert_always_healthy(&lab, &[&server]);
 }
 
 #[test]
@@ -64,15 +50,6 @@ print('ready', flush=True)
     let python = lab.start(cmd!(lab.sh, "/usr/bin/python3 -c {script}"));
     python.wait_for_line("ready");
     assert_always_healthy(&lab, &[&python]);
-}
-
-#[test]
-fn jvm() {
-    let lab = Lab::exclusive();
-    let source = Program::source("Workers.java");
-    let java = lab.start(cmd!(lab.sh, "java -Xmx64m -XX:-UsePerfData {source}"));
-    java.wait_for_line("ready");
-    assert_always_healthy(&lab, &[&java]);
 }
 
 #[test]

@@ -27,9 +27,9 @@ fn stuck_wait_says_how_to_find_out() {
 }
 
 #[test]
-fn no_lock_is_at_fault() {
+fn a_wait_that_is_not_understood_gives_no_all_clear() {
     let text = inspect("at_rest.c", "");
-    assert_opening(&text, "NO LOCK IS AT FAULT", &["await_work"]);
+    assert_opening(&text, "NO FINDING", &["2 threads were not understood", "await_work"]);
     assert_eq!(text.matches("await_peers").count(), 1, "equal stacks are not folded:\n{text}");
 }
 

@@ -1,14 +1,14 @@
 import java.util.concurrent.Executors;
 import java.util.concurrent.locks.ReentrantLock;
 
-/** A healthy JVM, with contended monitors and locks, idle pool threads and garbage. */
+/** A healthy JVM with idle pool threads. With the argument 1, it also has contended monitors and locks, and garbage. */
 public class Workers {
     static final ReentrantLock lock = new ReentrantLock();
     static byte[] garbage;
 
     public static void main(String[] arguments) {
         var pool = Executors.newFixedThreadPool(8);
-        for (int worker = 0; worker < 4; worker++) {
+        for (int worker = 0; worker < 4 && arguments[0].equals("1"); worker++) {
             pool.submit(Workers::work);
         }
         for (int worker = 0; worker < 4; worker++) {

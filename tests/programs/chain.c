@@ -1,7 +1,8 @@
 /*
  One thread waits for a second, which waits for a third. The third waits on a
  condition, which frees the event mutex but not its other one. The main thread
- only joins, so it is no victim.
+ only joins, so it is no victim. A fifth thread could yet signal, unless the
+ variant is "closed".
 */
 #include "case.h"
 
@@ -24,7 +25,7 @@ FRAME static void *send_message(void *arg)
 {
     case_await(1);
     pthread_mutex_lock(&session_mutex);
-    case_victim();
+    case_is("closed") ? case_culprit() : case_victim();
     pthread_mutex_lock(&channel_mutex);
     return arg;
 }
@@ -37,10 +38,17 @@ FRAME static void *list_sessions(void *arg)
     return arg;
 }
 
+static void *await_signal(void *arg)
+{
+    pause();
+    return arg;
+}
+
 int main(void)
 {
     case_start();
-    case_say("kind: long_hold; words: channel_mutex, close_channel");
+    case_say("kind: %s; words: channel_mutex, close_channel", case_is("closed") ? "deadlock" : "long_hold");
+    case_threads(!case_is("closed"), await_signal, NULL);
     case_thread(close_channel, NULL);
     case_thread(send_message, NULL);
     pthread_t last = case_thread(list_sessions, NULL);

@@ -63,11 +63,11 @@ static void state_truth(void)
     if (case_is("stdio"))
         case_say("kind: long_hold; wait: stdio; words: first_caller, writing");
     else if (case_is("loader"))
-        case_say("kind: long_hold; words: first_caller, dlopen, opening %s", fifo);
+        case_say("kind: long_hold; words: _dl_load_lock, first_caller, dlopen, opening %s", fifo);
     else if (case_is("signal"))
         case_say("kind: deadlock; inferred: true; wait: libc; words: on_notify, first_caller");
     else
-        case_say("kind: stuck_wait; wait: libc; words: second_caller, %s",
+        case_say("kind: long_hold; inferred: true; wait: libc; words: first_caller, second_caller, %s",
                  case_is("malloc") ? "malloc" : case_is("tzset") ? "tzset|localtime" : "syslog");
 }
 

@@ -50,7 +50,7 @@ int main()
 {
     case_start();
     if (case_is("guard"))
-        case_say("kind: stuck_wait; words: batch::enter");
+        case_say("kind: long_hold; inferred: true; words: batch::enter, batch::stay_inside");
     else
         case_say("kind: long_hold; words: batch::enter, batch::stay_inside");
     if (case_is("mutex"))

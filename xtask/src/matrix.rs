@@ -11,11 +11,14 @@ use crate::test::{Build, Suite};
 
 /// The hang cases and their healthy twins, seen late and live.
 const LOCK_TESTS: &str = "abandoned:: across_processes:: activity:: blame:: crash::a_ crash::without \
-    deep:: healthy::at_rest healthy::contended healthy::threads lock_order:: primitives:: queues::";
+    deep:: healthy::at_rest healthy::contended healthy::threads lock_order:: primitives:: queues:: \
+    waits::descriptors waits::ownerless waits::ending waits::retries";
 /// What `--ends` leaves out, to fit in CI. The tests that need the machine to themselves take longest.
-const SLOW_TESTS: [&str; 13] = [
+const SLOW_TESTS: [&str; 15] = [
     "::daemon",
     "::waits",
+    "waits::descriptors",
+    "waits::ending",
     "activity::",
     "healthy::contended",
     "healthy::threads",
@@ -29,7 +32,7 @@ const SLOW_TESTS: [&str; 13] = [
     "library::polling",
 ];
 /// These need a runtime that was built for this machine's glibc, or for none.
-const OTHER_RUNTIMES: &str = "--skip=cpp_ --skip=rust_ --skip=musl_";
+const OTHER_RUNTIMES: &str = "--skip=cpp_ --skip=rust_ --skip=musl_ --skip=user_fault";
 /// Cases that need a later release: the first release that has them, and their names.
 const NEWER_CASES: [(&str, &str); 2] = [
     // `pthread_mutex_clocklock` and its kin.

@@ -1,11 +1,14 @@
 //! Follows each wait to its root, so that one cause is one finding however many threads it stops.
 
+use super::roots::{self, RootKind};
 use super::wait_graph;
-use super::wait_graph::WaitGraph;
+use super::wait_graph::{Node, WaitGraph};
 use crate::Time;
 use crate::history::snapshot::Snapshot;
 use crate::observation::ids::{LockId, ThreadId};
 use crate::observation::lock::{Holder, Lock};
+use crate::observation::resource::Object;
+use crate::outlook::Outlook;
 use crate::thresholds::Thresholds;
 use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,11 +24,16 @@ pub struct BlockedGroup {
     pub culprits: Vec<ThreadId>,
     pub victims: BTreeSet<ThreadId>,
     pub inferred: bool,
+    /// Where the first culprit's own chain of waits ends.
+    pub outlook: Outlook,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
+    /// Of locks and joins alone.
     Cycle(usize),
+    /// Any other set of threads that only its own members could wake.
+    Closed(usize, RootKind),
     Abandoned(ThreadId),
     LongHold(ThreadId),
     Unknown(LockId),
@@ -45,7 +53,10 @@ struct Tracer<'a> {
     snapshot: &'a Snapshot,
     thresholds: Thresholds,
     graph: WaitGraph,
-    cycle_of: BTreeMap<ThreadId, usize>,
+    /// For the members of each cycle or closed root.
+    root_of: BTreeMap<ThreadId, Cause>,
+    /// The same, and for the threads that cannot act because of them.
+    behind: BTreeMap<ThreadId, Cause>,
     /// The lock with a long, moving queue that each thread is at the head of.
     leads_convoy: BTreeMap<ThreadId, LockId>,
     attributions: BTreeMap<LockId, Attribution>,
@@ -54,26 +65,23 @@ struct Tracer<'a> {
 /// The groups that amount to a finding.
 pub fn find(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<BlockedGroup> {
     let graph = WaitGraph::new(snapshot, thresholds);
-    let cycles = graph.cycles();
-    let members =
-        cycles.iter().enumerate().flat_map(|(at, all)| all.iter().map(move |it| (*it, at)));
+    let mut groups = closed_groups(snapshot, &graph);
+    let members = groups
+        .values()
+        .flat_map(|group| group.culprits.iter().chain(&group.victims).map(|it| (*it, group.cause)));
+    let root_of = members.collect();
     let mut tracer = Tracer {
         snapshot,
         thresholds,
+        behind: roots::behind(&graph, &root_of),
+        root_of,
         graph,
-        cycle_of: members.collect(),
         leads_convoy: BTreeMap::new(),
         attributions: BTreeMap::new(),
     };
     tracer.attribute_locks();
+    tracer.add_waiters_behind(&mut groups);
 
-    let mut groups = BTreeMap::new();
-    for (index, cycle) in cycles.into_iter().enumerate() {
-        groups.insert(
-            Cause::Cycle(index),
-            BlockedGroup { culprits: cycle, ..BlockedGroup::new(Cause::Cycle(index)) },
-        );
-    }
     for (lock, attribution) in &tracer.attributions {
         let group =
             groups.entry(attribution.cause).or_insert_with(|| BlockedGroup::new(attribution.cause));
@@ -89,11 +97,15 @@ pub fn find(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<BlockedGroup> {
     let mut groups = groups.into_values().collect_vec();
     adopt_unknown_readers(snapshot, &mut groups);
     groups.retain(|group| {
-        matches!(group.cause, Cause::Cycle(_))
+        matches!(group.cause, Cause::Cycle(_) | Cause::Closed(..))
             || group.roots.iter().chain(&group.behind).any(|lock| tracer.has_overdue_waiter(*lock))
     });
     for group in &mut groups {
         group.culprits = group.culprits.iter().copied().unique().collect();
+        group.outlook = group
+            .culprits
+            .first()
+            .map_or(Outlook::Unknown, |it| tracer.graph.outlook(Node::Thread(*it)));
         for culprit in &group.culprits {
             group.victims.remove(culprit);
         }
@@ -101,7 +113,58 @@ pub fn find(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<BlockedGroup> {
     groups
 }
 
+/// The cycles and the other closed roots, without the threads behind them.
+fn closed_groups(snapshot: &Snapshot, graph: &WaitGraph) -> BTreeMap<Cause, BlockedGroup> {
+    let cycles = graph.cycles();
+    let members: BTreeSet<ThreadId> = cycles.iter().flatten().copied().collect();
+    let cycles = cycles.into_iter().enumerate();
+    let cycles = cycles.map(|(index, culprits)| BlockedGroup {
+        culprits,
+        ..BlockedGroup::new(Cause::Cycle(index))
+    });
+    let roots =
+        roots::find(snapshot, graph, |thread| members.contains(&thread)).into_iter().enumerate();
+    let roots = roots.map(|(index, root)| {
+        let group = BlockedGroup {
+            inferred: root.inferred,
+            ..BlockedGroup::new(Cause::Closed(index, root.kind))
+        };
+        match root.kind {
+            RootKind::Cycle => BlockedGroup { culprits: root.threads, ..group },
+            _ => BlockedGroup { victims: root.threads.into_iter().collect(), ..group },
+        }
+    });
+    cycles.chain(roots).map(|group| (group.cause, group)).collect()
+}
+
 impl Tracer<'_> {
+    /// Adds the threads whose work is held up on something other than a lock. A wait that may be
+    /// idleness counts only if it is what links a watched process to a root in another.
+    fn add_waiters_behind(&self, groups: &mut BTreeMap<Cause, BlockedGroup>) {
+        let seen = &self.snapshot.seen;
+        let is_followed = |id: &ThreadId| seen.processes.get(&id.pid).is_none_or(|it| it.followed);
+        let watched: BTreeSet<Cause> = self
+            .root_of
+            .iter()
+            .filter(|(id, _)| !is_followed(id))
+            .map(|(_, cause)| *cause)
+            .collect();
+        for (id, cause) in &self.behind {
+            let mut objects =
+                seen.threads.get(id).into_iter().flat_map(|it| &it.resources).map(|it| &it.object);
+            let is_victim = objects.any(|object| match object {
+                Object::Futex(_) => object.holds_up_work(),
+                // Or any client could make a server's idle thread the victim of its own hang.
+                Object::Socket(it) if it.accepted_from.is_some() => object.holds_up_work(),
+                _ if !watched.contains(cause) && !is_followed(id) => true,
+                _ => object.holds_up_work() && *object != Object::Child,
+            });
+            if let Some(group) = groups.get_mut(cause).filter(|_| is_victim) {
+                group.victims.insert(*id);
+            }
+        }
+    }
+
     /// Attributes each lock after the locks that its holders wait for.
     fn attribute_locks(&mut self) {
         let locks = &self.snapshot.seen.locks;
@@ -129,17 +192,26 @@ impl Tracer<'_> {
     }
 
     fn attribution(&self, id: LockId, lock: &Lock) -> Option<Attribution> {
-        for holder in &lock.holders {
-            let Some(thread) = self.releaser(holder) else { continue };
-            if let Some(cycle) = self.graph.join_chain(thread).find_map(|it| self.cycle_of.get(&it))
-            {
-                let is_root =
-                    self.snapshot.waiters(id).any(|it| self.cycle_of.get(&it) == Some(cycle));
-                let threads = if is_root { Vec::new() } else { vec![thread] };
-                return Some(Attribution { cause: Cause::Cycle(*cycle), is_root, threads });
+        let waits_in = |cause: &Cause| {
+            self.snapshot.waiters(id).any(|it| self.root_of.get(&it) == Some(cause))
+        };
+        for thread in lock.holders.iter().filter_map(|holder| self.releaser(holder)) {
+            // A thread that waits for a lock is attributed through that lock, below.
+            let root = |it: ThreadId| {
+                self.root_of.get(&it).or_else(|| {
+                    self.behind.get(&it).filter(|_| self.graph.awaited_lock(it).is_none())
+                })
+            };
+            if let Some(cause) = self.graph.join_chain(thread).find_map(root) {
+                let threads = if waits_in(cause) { Vec::new() } else { vec![thread] };
+                return Some(Attribution { cause: *cause, is_root: waits_in(cause), threads });
             }
         }
-
+        if let Some(cause @ Cause::Closed(..)) =
+            self.snapshot.waiters(id).find_map(|it| self.root_of.get(&it))
+        {
+            return Some(Attribution { cause: *cause, is_root: true, threads: Vec::new() });
+        }
         // A holder's trouble further on is the cause here too, unless it is only passing through.
         let onward = lock.holders.iter().filter_map(|holder| {
             let cause = self.attributions.get(&self.next_lock(id, holder)?)?.cause;
@@ -147,8 +219,10 @@ impl Tracer<'_> {
         });
         let onward = onward.into_grouping_map().collect::<Vec<_>>();
         let is_binding = |(cause, threads): &(Cause, Vec<ThreadId>)| {
-            matches!(cause, Cause::Cycle(_) | Cause::Abandoned(_) | Cause::LongHold(_))
-                || threads.len() > 1 && threads.len() * 2 >= lock.holder_count()
+            matches!(
+                cause,
+                Cause::Cycle(_) | Cause::Closed(..) | Cause::Abandoned(_) | Cause::LongHold(_)
+            ) || threads.len() > 1 && threads.len() * 2 >= lock.holder_count()
                 || threads
                     .iter()
                     .any(|it| self.is_overdue(*it) || self.leads_convoy.contains_key(it))
@@ -237,7 +311,8 @@ impl Tracer<'_> {
     }
 
     fn has_overdue_waiter(&self, lock: LockId) -> bool {
-        self.snapshot.waiters(lock).any(|waiter| self.is_overdue(waiter))
+        self.snapshot.has_blocked_waiter(lock)
+            && self.snapshot.waiters(lock).any(|waiter| self.is_overdue(waiter))
     }
 }
 
@@ -286,6 +361,7 @@ impl BlockedGroup {
             culprits: Vec::new(),
             victims: BTreeSet::new(),
             inferred: false,
+            outlook: Outlook::Unknown,
         }
     }
 }

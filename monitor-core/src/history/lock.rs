@@ -50,6 +50,7 @@ pub struct WaitHistory {
     asleep_since: Time,
     progress: Option<u64>,
     timed: bool,
+    pub polled: bool,
     /// The latest look did not show this wait.
     pub missed: bool,
 }
@@ -208,6 +209,7 @@ impl LockHistory {
                 asleep_since,
                 progress: thread.progress,
                 timed: wait.timed,
+                polled: wait.polled,
                 missed: false,
             };
             self.waiters.insert(thread.id, history);

@@ -1,6 +1,7 @@
 //! What successive observations prove together.
 
 pub mod contention;
+pub mod ending;
 pub mod lock;
 pub mod notes;
 pub mod orders;

@@ -1,11 +1,13 @@
 //! The latest look, with what the looks before it add.
 
+use super::ending::EndingHistory;
 use super::lock::{LockHistory, WaitHistory};
 use super::overload::Overload;
 use crate::Time;
 use crate::observation::Observation;
 use crate::observation::ids::{LockId, ThreadId};
 use crate::observation::lock::Holder;
+use crate::observation::thread::Thread;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ pub struct Snapshot {
     pub histories: BTreeMap<LockId, LockHistory>,
     /// By pid.
     pub overloads: BTreeMap<u32, Overload>,
+    pub endings: BTreeMap<ThreadId, EndingHistory>,
     /// The longest lock wait that each thread has lately come out of.
     pub ended_waits: BTreeMap<ThreadId, EndedWait>,
 }
@@ -53,6 +56,10 @@ impl Snapshot {
         let mut earlier = std::mem::take(&mut self.overloads);
         let overload = |pid: &u32| Some((*pid, Overload::after(earlier.remove(pid), *pid, &seen)?));
         self.overloads = seen.daemons.keys().filter_map(overload).collect();
+        let mut earlier = std::mem::take(&mut self.endings);
+        let ending =
+            |it: &Thread| Some((it.id, EndingHistory::after(earlier.remove(&it.id), it, seen.at)?));
+        self.endings = seen.threads.values().filter_map(ending).collect();
         self.seen = seen;
     }
 
@@ -91,6 +98,11 @@ impl Snapshot {
     pub fn held(&self, lock: LockId, holder: &Holder) -> Duration {
         let since = self.histories.get(&lock).and_then(|it| it.held_since.get(&holder.thread));
         since.map_or(Duration::ZERO, |since| self.age(*since))
+    }
+
+    /// Whether some thread is blocked on a lock, rather than retrying it.
+    pub fn has_blocked_waiter(&self, lock: LockId) -> bool {
+        self.waiters(lock).any(|thread| self.wait_history(thread).is_some_and(|wait| !wait.polled))
     }
 
     /// The threads that wait for a lock now.

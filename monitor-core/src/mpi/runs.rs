@@ -174,7 +174,7 @@ fn lock_finding(pid: u32, findings: &[Finding]) -> Option<RankCause> {
 let is_own = |it: &&LockFacts| !matches!(it.label.id, LockId::Private { pid: owner, .. } if owner != pid);
 let names = |roots| finding.locks.iter().take(roots).filter(is_own).map(|it| it.label.name.clone()).collect();
         match finding.verdict {
-            Verdict::Deadlock { roots } => Some(RankCause::Deadlock(names(roots))),
+            Verdict::Deadlock { roots } | Verdict::WaitCycle { roots, .. } => Some(RankCause::Deadlock(names(roots))),
             Verdict::AbandonedLock { roots } => Some(RankCause::AbandonedLock(names(roots))),
             _ => None,
         }

@@ -82,6 +82,10 @@ pub enum IdleWait {
     Condition,
     Semaphore,
     Barrier,
+    /// libgomp's, where a thread of the pool has no work of the program's on its stack.
+    OpenMpPool,
+    /// A C++ future.
+    Future,
     /// The joined thread could not be identified.
     Join,
     /// A futex of no known primitive.
@@ -141,6 +145,9 @@ pub struct FilePath {
 pub struct Mount {
     pub path: String,
     pub filesystem: String,
+    /// "major:minor", which is the same for all mounts of one filesystem.
+    #[serde(default)]
+    pub device: String,
     /// For a network filesystem.
     pub server: Option<String>,
 }
@@ -151,7 +158,12 @@ impl Activity {
         matches!(
             self,
             Self::Joining { .. }
-                | Self::OnFutex(IdleWait::Condition | IdleWait::Semaphore | IdleWait::Join)
+                | Self::OnFutex(
+                    IdleWait::Condition
+                        | IdleWait::Semaphore
+                        | IdleWait::Join
+                        | IdleWait::OpenMpPool
+                )
                 | Self::WaitingForConnection
                 | Self::WaitingForEvents
                 | Self::WaitingForSignal
@@ -173,5 +185,18 @@ impl Activity {
             Self::Uninterruptible { call, .. } => call.detail().max(1),
             _ => 1,
         }
+    }
+}
+
+impl Mount {
+    pub fn is_fuse(&self) -> bool {
+        matches!(self.filesystem.split('.').next(), Some("fuse" | "fuseblk"))
+    }
+
+    /// Whether a call on it waits for a server, on this machine or another.
+    pub fn has_server(&self) -> bool {
+        const TYPES: &str =
+            "nfs nfs4 lustre gpfs beegfs ceph cifs smb3 9p afs panfs pvfs2 wekafs dvs virtiofs";
+        self.is_fuse() || TYPES.split(' ').any(|it| it == self.filesystem)
     }
 }

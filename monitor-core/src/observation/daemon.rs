@@ -10,8 +10,8 @@ pub struct DaemonFacts {
     pub stopped_service: Option<StoppedService>,
 }
 
-/// Requests that have reached the daemon's port, and that it has not read.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Requests that have reached a server's port, and that it has not read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Backlog {
     pub requests: usize,
     pub oldest: Duration,

@@ -110,6 +110,10 @@ pub enum WhyUnknown {
     OwnerAmbiguous,
     /// No process that is visible from here holds the file lock.
     NotVisible,
+    /// The lock is private, and every thread of a process that was forked waits for it.
+    CopiedByFork,
+    /// It is in shared memory, and was not initialised as process-shared.
+    NotProcessShared,
     #[default]
     Withheld,
 }

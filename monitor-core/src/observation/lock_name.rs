@@ -16,6 +16,8 @@ pub enum LockName {
     /// In the dynamic loader's own data.
     Loader {
         offset: u64,
+        #[serde(default)]
+        lock: Option<LoaderLock>,
     },
     /// In a module's data, where no symbol covers it.
     InModule {
@@ -70,6 +72,15 @@ pub enum LibcLock {
     /// An rwlock whose memory fits no known layout, or the inner lock of an old one.
     Rwlock,
     Other,
+}
+
+/// The dynamic loader's recursive mutexes, in the order in which they lie in `_rtld_global`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LoaderLock {
+    Load,
+    LoadWrite,
+    LoadTls,
 }
 
 /// A lock that is not glibc's.

@@ -19,6 +19,7 @@ pub mod note;
 pub mod orders;
 pub mod process;
 pub mod ranks;
+pub mod resource;
 pub mod stack;
 pub mod thread;
 

@@ -40,6 +40,9 @@ pub enum Note {
     CannotProbeRank {
         cause: String,
     },
+    CannotSeeLockRetries {
+        cause: String,
+    },
     NoPthreadFunctions {
         pid: u32,
     },

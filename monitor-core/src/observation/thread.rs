@@ -2,6 +2,7 @@
 
 use super::activity::{Activity, IdleWait, ProcessRef};
 use super::ids::{Access, LockId, ThreadId};
+use super::resource::{Futex, Object, Resource};
 use super::stack::Stack;
 use crate::Time;
 use crate::form::{Form, Typed};
@@ -22,6 +23,9 @@ pub struct Thread {
     pub wait: Option<Wait>,
     /// Its stack was taken in a futex wait, which it may have left since.
     pub was_on_futex: bool,
+    /// Any one of these would wake it. Only for a sleep past the threshold that is no wait for a lock or a join.
+    pub resources: Vec<Resource>,
+    pub ending: Option<Ending>,
     pub doing: Option<Activity>,
     pub stack: Option<Arc<Stack>>,
     pub work: Work,
@@ -68,6 +72,19 @@ pub struct LockWait {
     pub asked: Option<Time>,
     /// A writer that only the present readers stand before.
     pub next_writer: bool,
+    /// The thread retries a call that does not block. That is a finding only in a cycle.
+    #[serde(default)]
+    pub polled: bool,
+}
+
+/// Why a thread's stack shows that its process should be about to end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// It is inside `exit`. The counts are of bytes read and written so far.
+    Exit { thread_io: u64, process_io: u64 },
+    /// It is in the handler of the signal of this name.
+    FatalSignal(String),
 }
 
 /// What a daemon's thread is working on, in its workload's terms.
@@ -122,6 +139,14 @@ impl Thread {
     pub fn lock_wait(&self) -> Option<&LockWait> {
         match &self.wait {
             Some(Wait::Lock(wait)) => Some(wait),
+            _ => None,
+        }
+    }
+
+    /// The barrier that it waits at.
+    pub fn barrier(&self) -> Option<&Futex> {
+        match &self.resources.first()?.object {
+            Object::Futex(futex) if futex.size.is_some() => Some(futex),
             _ => None,
         }
     }

@@ -96,6 +96,7 @@ const FOREIGN: &[(Meaning, &[&str])] = &[
     (Meaning::Foreign(ForeignLock::Mutex), &["pthread_mutex_lock", "pthread_mutex_timedlock"]),
     (Meaning::Foreign(ForeignLock::Rwlock), &["pthread_rwlock_"]),
     (Meaning::Idle(IdleWait::Condition), &["pthread_cond_", "Condvar"]),
+    (Meaning::Idle(IdleWait::Future), &["__atomic_futex_unsigned_base::_M_futex_wait"]),
     (Meaning::Idle(IdleWait::Semaphore), &["sem_wait", "sem_timedwait"]),
     (Meaning::Idle(IdleWait::Barrier), &["pthread_barrier_wait"]),
     (Meaning::Idle(IdleWait::Join), &["pthread_join", "pthread_timedjoin"]),
@@ -135,7 +136,7 @@ pub fn is_spinning(stack: &Stack) -> bool {
     stack.frames.first().is_some_and(|it| it.glibc && plain_name(it) == Some("pthread_spin_lock"))
 }
 
-fn plain_name(frame: &Frame) -> Option<&str> {
+pub(super) fn plain_name(frame: &Frame) -> Option<&str> {
     let name = frame.function.as_deref()?.trim_start_matches('_');
     Some(name.strip_prefix("GI_").unwrap_or(name).trim_start_matches('_'))
 }

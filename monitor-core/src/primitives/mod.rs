@@ -4,7 +4,9 @@
 //! so the function that made the call decides, and the memory must agree before it is believed.
 
 pub mod callers;
+pub mod ending;
 pub mod mutex;
+pub mod runtimes;
 pub mod rwlock;
 pub mod suspects;
 #[cfg(test)]
@@ -71,7 +73,7 @@ pub fn classify(call: &FutexCall, memory: &FutexMemory, stack: &Stack, libc: Lib
             .unwrap_or(Meaning::Idle(IdleWait::Futex));
     };
     if !callers::is_glibc_call(stack) {
-        return foreign(stack);
+        return runtimes::libgomp(call, memory, stack).unwrap_or_else(|| foreign(stack));
     }
     let mutex = mutex::owner(call, memory);
     let bare_lock = call.op == futex::PRIVATE && call.value == 2;

@@ -33,6 +33,20 @@ pub fn frames_of_wait(waiter: &Stack) -> usize {
     waiter.frames.iter().take_while(in_libc).count().max(1)
 }
 
+/// Whether `stack` is running the initialiser of the C++ static whose guard `waiter` waits for.
+/// `waits`: it waits for that guard too, so only a second call of the function counts.
+pub fn initialises_static(waiter: &Stack, stack: &Stack, waits: bool) -> bool {
+    let is_guard = |it: &Frame| it.function.as_deref() == Some("__cxa_guard_acquire");
+    let Some(owner) = waiter.frames.iter().skip_while(|it| !is_guard(it)).nth(1) else {
+        return false;
+    };
+    let is_owner = |it: &&Frame| match &owner.function {
+        Some(_) => it.function == owner.function && it.module == owner.module,
+        None => it.is_same_function(owner),
+    };
+    stack.frames.iter().filter(is_owner).count() > usize::from(waits)
+}
+
 /// The frames in whose part of the stack `address` is stored.
 pub fn frames_mentioning<'a>(
     address: u64,

@@ -4,6 +4,7 @@ use super::{Reader, facts, public};
 use crate::observation::ids::{LockId, ThreadId};
 use crate::observation::lock::{Presence, WhyUnknown};
 use crate::observation::process::Process;
+use crate::observation::resource::Object;
 use crate::report::batch_facts::BatchFacts;
 use crate::report::finding::{
     Candidate, Finding, HoldFacts, LockFacts, OrderFacts, SlowSection, ThreadFacts, WantFacts,
@@ -124,10 +125,10 @@ impl Reader<'_> {
     }
 
     fn thread(&self, thread: &ThreadFacts) -> ThreadFacts {
-        let want = |it: &WantFacts| public!(WantFacts from it: access, seconds, timed; lock: self.lock_ref(&it.lock));
+        let want = |it: &WantFacts| public!(WantFacts from it: access, seconds, timed, polled; lock: self.lock_ref(&it.lock));
         public!(ThreadFacts from thread: id, name, process, stack;
             doing: thread.doing.as_ref().map(|doing| self.activity(doing)),
-            work: facts::work(&thread.work),
+            awaits: self.resources(&thread.awaits), work: facts::work(&thread.work),
             holds: thread.holds.iter().map(|hold| self.hold(hold)).collect(),
             wants: thread.wants.as_ref().map(want),
         )
@@ -135,6 +136,7 @@ impl Reader<'_> {
 
     fn verdict(&self, verdict: &Verdict) -> Verdict {
         use Verdict::*;
+        let objects = |all: &[Object]| all.iter().map(|it| self.object(it)).collect();
         match verdict {
             Crash { .. }
             | Deadlock { .. }
@@ -143,9 +145,22 @@ impl Reader<'_> {
             | Starvation { .. }
             | Convoy { .. }
             | StuckWait
+            | CopiedByFork
+            | CannotEnd
+            | PoolExhausted { .. }
             | Overload { .. }
             | LockOrder { .. }
             | MpiHang { .. } => verdict.clone(),
+            WaitCycle { roots, objects: all } => WaitCycle { roots: *roots, objects: objects(all) },
+            NoWaker { roots, objects: all, in_fork } => {
+                NoWaker { roots: *roots, objects: objects(all), in_fork: *in_fork }
+            }
+            PeerStopped { object } => PeerStopped { object: self.object(object) },
+            MountStalled { mount, server, is_stopped } => MountStalled {
+                mount: mount.clone(),
+                server: server.as_ref().map(|it| self.other_process(it)),
+                is_stopped: *is_stopped,
+            },
             Stalled { cause, predecessor } => Stalled {
                 cause: self.stall_cause(cause),
                 predecessor: predecessor.filter(|pid| self.sees(*pid)),

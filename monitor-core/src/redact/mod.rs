@@ -9,6 +9,7 @@
 mod facts;
 mod findings;
 mod jobs;
+mod resources;
 
 use crate::observation::ids::LockId;
 use crate::observation::process::Process;
@@ -59,10 +60,11 @@ impl Reader<'_> {
     }
 
     fn group(&self, group: &Group) -> Group {
-        public!(Group from group: pid, tids, names, idle, stopped, wait, seconds, stack;
-            doing: self.activity(&group.doing),
-            lock: group.lock.as_ref().map(|(label, access)| (self.label(label), *access)),
-        )
+        public!(Group from group: pid, tids, names, idle, stopped, wait, seconds, stack; doing: self.activity(&group.doing),
+        awaits: self.resources(&group.awaits),
+        outlook: group.outlook.filter(|_| self.sees_all_wakers(&group.awaits)),
+                    lock: group.lock.as_ref().map(|(label, access)| (self.label(label), *access)),
+                )
     }
 
     fn queue(&self, queue: &Queue) -> Queue {

@@ -5,6 +5,7 @@ use crate::history::snapshot::Snapshot;
 use crate::observation::activity::Activity;
 use crate::observation::ids::{LockId, ThreadId};
 use crate::observation::lock::{Holder, Label, Presence};
+use crate::observation::resource::{Object, Resource};
 use crate::observation::stack::Stack;
 use crate::observation::thread::Thread;
 use heck::ToSnakeCase;
@@ -32,18 +33,30 @@ pub fn thread(snapshot: &Snapshot, id: ThreadId, holds: Vec<HoldFacts>) -> Threa
     let wants = thread.lock_wait().and_then(|wait| {
         let lock = LockRef::to(&snapshot.seen.locks.get(&wait.lock)?.label);
         let seconds = snapshot.waited(id).as_secs_f64();
-        Some(WantFacts { lock, access: wait.access, seconds, timed: wait.timed })
+        Some(WantFacts {
+            lock,
+            access: wait.access,
+            seconds,
+            timed: wait.timed,
+            polled: wait.polled,
+        })
     });
     ThreadFacts {
         id,
         name: thread.name.clone(),
         process,
         doing: thread.doing.clone(),
+        awaits: resources(thread),
         work: thread.work.clone(),
         stack: thread.stack.clone(),
         holds,
         wants,
     }
+}
+
+/// Those that say more than the thread's activity does.
+pub fn resources(thread: &Thread) -> Vec<Resource> {
+    thread.resources.iter().filter(|it| it.object != Object::Other).cloned().collect()
 }
 
 pub fn hold(snapshot: &Snapshot, id: LockId, label: &Label, holder: &Holder) -> HoldFacts {

@@ -9,6 +9,7 @@ use crate::observation::ids::{Access, LockId, ThreadId};
 use crate::observation::lock::{Clue, Evidence, Label, Presence, WhyUnknown};
 use crate::observation::lock_name::LockName;
 use crate::observation::process::Process;
+use crate::observation::resource::Resource;
 use crate::observation::stack::Stack;
 use crate::observation::thread::Work;
 use serde::de::DeserializeOwned;
@@ -39,7 +40,7 @@ pub struct Finding<F: Form = Typed> {
     pub slow_section: Option<SlowSection<F>>,
     /// For a lock order, each order in the cycle.
     pub orders: Vec<OrderFacts<F>>,
-    /// For a crash, the signal and the rest of the process.
+    /// For a crash, the signal and the rest of the process. A hang in a fatal signal's handler has the signal too.
     pub signal: Option<Signal>,
     pub other_threads: Vec<ThreadFacts<F>>,
 
@@ -75,6 +76,9 @@ pub struct ThreadFacts<F: Form = Typed> {
     pub name: String,
     pub process: String,
     pub doing: Option<F::Phrase<Activity>>,
+    /// What it waits for, other than a lock, and who could end that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<F::Phrase<Resource>>,
     #[serde(flatten)]
     pub work: Work<F>,
     pub stack: Option<Arc<Stack>>,
@@ -116,6 +120,8 @@ pub struct WantFacts<F: Form = Typed> {
     pub access: Access,
     pub seconds: f64,
     pub timed: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub polled: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

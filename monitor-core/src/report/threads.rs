@@ -1,16 +1,24 @@
 //! Threads, folded by stack.
 
+use super::evidence;
 use crate::form::{Form, Typed};
+use crate::graph::wait_graph::{Node, WaitGraph};
 use crate::history::snapshot::Snapshot;
 use crate::observation::activity::{Activity, IdleWait};
 use crate::observation::ids::Access;
 use crate::observation::lock::Label;
+use crate::observation::resource::Resource;
 use crate::observation::stack::Stack;
 use crate::observation::thread::{DaemonWork, Thread, Wait};
+use crate::outlook::Outlook;
+use crate::thresholds::Thresholds;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::sync::Arc;
+
+/// Of those that a group's threads wait for.
+const MAX_RESOURCES: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -19,6 +27,12 @@ pub struct Group<F: Form = Typed> {
     pub tids: Vec<u32>,
     pub names: Vec<String>,
     pub doing: F::Phrase<Activity>,
+    /// What they wait for, other than a lock, and who could end that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<F::Phrase<Resource>>,
+    /// Where their chain of waits ends. Reports from the first release do not say.
+    #[serde(default)]
+    pub outlook: Option<Outlook>,
     pub idle: bool,
     pub stopped: bool,
     /// The kind of lock or other primitive that they wait on.
@@ -32,10 +46,12 @@ pub struct Group<F: Form = Typed> {
 }
 
 /// Those that are not idle come first, then the larger groups.
-pub fn group(snapshot: &Snapshot) -> Vec<Group> {
+pub fn group(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<Group> {
+    let graph = WaitGraph::new(snapshot, thresholds);
+    let outlook = |thread: &Thread| graph.outlook(Node::Thread(thread.id));
     let threads = snapshot.seen.threads.values();
     let alike = threads.into_group_map_by(|it| {
-        (it.id.pid, &it.doing, it.lock_wait().map(|it| it.lock), &it.stack)
+        (it.id.pid, &it.doing, it.lock_wait().map(|it| it.lock), &it.stack, outlook(it))
     });
     let groups = alike.into_values().map(|threads| {
         let first = threads[0];
@@ -46,6 +62,13 @@ pub fn group(snapshot: &Snapshot) -> Vec<Group> {
             tids: threads.iter().map(|thread| thread.id.tid).collect(),
             names: threads.iter().map(|thread| thread.name.clone()).unique().collect(),
             doing: first.doing.clone().unwrap_or_default(),
+            awaits: threads
+                .iter()
+                .flat_map(|it| evidence::resources(it))
+                .unique()
+                .take(MAX_RESOURCES)
+                .collect(),
+            outlook: Some(outlook(first)),
             idle: is_idle(first),
             stopped: first.is_suspended(),
             wait: wait_word(snapshot, first).map(String::from),
@@ -73,8 +96,8 @@ fn wait_word(snapshot: &Snapshot, thread: &Thread) -> Option<&'static str> {
         Wait::End { joins: false, .. } => "child",
         Wait::Idle(IdleWait::Condition) => "condition",
         Wait::Idle(IdleWait::Semaphore) => "semaphore",
-        Wait::Idle(IdleWait::Barrier) => "barrier",
-        Wait::Idle(IdleWait::Futex) => "futex",
+        Wait::Idle(IdleWait::Barrier | IdleWait::OpenMpPool) => "barrier",
+        Wait::Idle(IdleWait::Futex | IdleWait::Future) => "futex",
     })
 }
 

@@ -1,8 +1,10 @@
 //! What a rule concluded, beyond the threads and locks that its finding lists.
 
-use crate::observation::activity::{Activity, ProcessRef};
+use crate::observation::activity::{Activity, Mount, ProcessRef};
 use crate::observation::daemon::Backlog;
 use crate::observation::lock_name::LockName;
+use crate::observation::resource::Object;
+use crate::outlook::Outlook;
 use std::time::Duration;
 
 /// `roots` is how many of the finding's locks, from the first on, are at the root of the trouble.
@@ -21,6 +23,10 @@ pub enum Verdict {
     LongHold {
         roots: usize,
         holder_is_idle: bool,
+        /// Where the holder's own chain of waits ends.
+        outlook: Outlook,
+        /// It waits on a descriptor whose other end is in its own process.
+        awaits_own_process: bool,
     },
     Starvation {
         roots: usize,
@@ -30,6 +36,35 @@ pub enum Verdict {
         roots: usize,
     },
     StuckWait,
+    /// A deadlock through `objects`, which are no locks.
+    WaitCycle {
+        roots: usize,
+        objects: Vec<Object>,
+    },
+    /// No thread is left that could end the waits on `objects`. `in_fork`: the process was forked.
+    NoWaker {
+        roots: usize,
+        objects: Vec<Object>,
+        in_fork: bool,
+    },
+    /// A lock with no recorded owner was held when the process was forked.
+    CopiedByFork,
+    /// The culprit is in an exit handler, or in the handler of the finding's signal.
+    CannotEnd,
+    /// Every worker of a server waits on a client, while other requests lie unread.
+    PoolExhausted {
+        requests: usize,
+    },
+    /// `server` is a FUSE filesystem's, if it was found.
+    MountStalled {
+        mount: Mount,
+        server: Option<ProcessRef>,
+        is_stopped: bool,
+    },
+    /// The victims' work on `object` waits for the culprits' process, which is stopped or frozen.
+    PeerStopped {
+        object: Object,
+    },
     /// Requests lie unread at a daemon's port, behind those in service.
     Overload {
         backlog: Backlog,

@@ -2,12 +2,16 @@
 
 use crate::graph::blocked_groups::BlockedGroup;
 use crate::history::snapshot::Snapshot;
+use crate::observation::activity::Activity;
 use crate::observation::ids::{LockId, ThreadId};
 use crate::observation::lock::{Evidence, Presence};
 use crate::observation::process::Process;
+use crate::observation::resource::Resource;
+use crate::observation::thread::Thread;
 use crate::report::evidence;
 use crate::report::finding::{Candidate, Finding, HoldFacts, Kind};
 use crate::report::verdict::Verdict;
+use crate::thresholds::Thresholds;
 use itertools::Itertools;
 use std::collections::{BTreeSet, HashMap};
 
@@ -30,8 +34,8 @@ pub fn gather(snapshot: &Snapshot, group: &BlockedGroup, kind: Kind, verdict: Ve
     );
     let waits = culprits.iter().chain(&victims).filter_map(|thread| thread.wants.as_ref());
     let longest_wait = waits.map(|want| want.seconds).reduce(f64::max);
-    let longest_join =
-        || group.culprits.iter().map(|it| snapshot.waited(*it)).max().unwrap_or_default();
+    let members = || group.culprits.iter().chain(&group.victims);
+    let longest_sleep = || members().map(|it| snapshot.waited(*it)).max().unwrap_or_default();
     let uncertain = |hold: &HoldFacts| {
         hold.known == Evidence::Inferred
             || kind == Kind::Deadlock && hold.presence == Presence::SomeThread
@@ -43,13 +47,15 @@ pub fn gather(snapshot: &Snapshot, group: &BlockedGroup, kind: Kind, verdict: Ve
         reason: reason.clone(),
     });
     let process = process(snapshot, group);
-    let first_thread = group.culprits.first().map_or(0, |thread| thread.tid);
+    let first_thread = members().next().map_or(0, |thread| thread.tid);
     Finding {
         id: finding_id(&process, group.roots.iter().min(), first_thread),
 
-        inferred: group.inferred || holds.values().flatten().any(uncertain),
+        inferred: group.inferred
+            || culprits.iter().any(|it| it.wants.as_ref().is_some_and(|want| want.polled))
+            || holds.values().flatten().any(uncertain),
 
-        blocked_seconds: longest_wait.unwrap_or_else(|| longest_join().as_secs_f64()),
+        blocked_seconds: longest_wait.unwrap_or_else(|| longest_sleep().as_secs_f64()),
         candidates: candidates.collect(),
         locks: locks().map(|(id, _)| id).filter_map(|id| evidence::lock(snapshot, id)).collect(),
         culprits,
@@ -85,4 +91,55 @@ fn process(snapshot: &Snapshot, group: &BlockedGroup) -> Process {
 /// Every thread that these findings account for.
 pub fn threads_in(findings: &[Finding]) -> BTreeSet<ThreadId> {
     findings.iter().flat_map(|it| it.culprits.iter().chain(&it.victims)).map(|it| it.id).collect()
+}
+
+/// A `stalled` finding about the first of these threads' processes that is watched.
+pub fn stall(
+    snapshot: &Snapshot,
+    culprits: &[&Thread],
+    victims: &[&Thread],
+    verdict: Verdict,
+) -> Option<Finding> {
+    let all = || culprits.iter().chain(victims);
+    let processes = all().filter_map(|thread| snapshot.seen.processes.get(&thread.id.pid));
+    let process = processes.min_by_key(|process| process.followed)?;
+    let facts = |threads: &[&Thread]| {
+        threads.iter().map(|it| evidence::thread(snapshot, it.id, Vec::new())).collect()
+    };
+    let waiting = if victims.is_empty() { culprits } else { victims };
+    Some(Finding {
+        id: finding_id(process, None, all().next()?.id.tid),
+        blocked_seconds: waiting.iter().map(|it| snapshot.waited(it.id)).max()?.as_secs_f64(),
+        culprits: facts(culprits),
+        victims: facts(victims),
+        verdict,
+        ..Finding::new(Kind::Stalled, process)
+    })
+}
+
+/// The threads that have slept past the threshold, that nothing holds back, and that no finding accounts for.
+pub fn unexplained<'a>(
+    snapshot: &'a Snapshot,
+    thresholds: Thresholds,
+    findings: &[Finding],
+) -> impl Iterator<Item = &'a Thread> + use<'a> {
+    let explained = threads_in(findings);
+    snapshot.seen.threads.values().filter(move |it| {
+        !it.resources.is_empty()
+            && !it.is_suspended()
+            && !explained.contains(&it.id)
+            && snapshot.waited(it.id) >= thresholds.long_hold
+    })
+}
+
+/// The threads that could end a wait, if a signal or the freezer has stopped them all.
+pub fn stopped_wakers<'a>(snapshot: &'a Snapshot, resource: &Resource) -> Vec<&'a Thread> {
+    let is_stopped =
+        |it: &Thread| it.is_suspended() && !matches!(it.doing, Some(Activity::Debugged { .. }));
+    let processes = resource.parties().iter().map(|party| {
+        let threads =
+            snapshot.seen.threads_of(party.pid().filter(|_| party.acting.is_none())?).collect_vec();
+        (!threads.is_empty() && threads.iter().all(|it| is_stopped(it))).then_some(threads)
+    });
+    processes.collect::<Option<Vec<_>>>().unwrap_or_default().concat()
 }

@@ -1,6 +1,8 @@
 //! One file for each kind of finding.
 
 mod abandoned_lock;
+mod cannot_end;
+mod closed_wait;
 mod common;
 mod convoy;
 pub mod cpu_confinement;
@@ -10,8 +12,11 @@ pub mod lock_order;
 mod long_hold;
 pub mod mpi_hang;
 mod overload;
+mod pool_exhausted;
 mod stalled;
 mod starvation;
+mod stopped_peer;
+mod stuck_mount;
 mod stuck_wait;
 #[cfg(test)]
 mod tests;
@@ -30,6 +35,7 @@ pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<Finding> {
         .iter()
         .map(|group| match group.cause {
             Cause::Cycle(_) => deadlock::explain(snapshot, group),
+            Cause::Closed(_, kind) => closed_wait::explain(snapshot, group, kind),
             Cause::Abandoned(_) => abandoned_lock::explain(snapshot, group),
             Cause::LongHold(_) => long_hold::explain(snapshot, group),
             Cause::Unknown(_) => stuck_wait::explain(snapshot, group),
@@ -39,6 +45,10 @@ pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<Finding> {
         .collect();
     findings.extend(stalled::evaluate(snapshot, thresholds, &findings));
     findings.extend(overload::evaluate(snapshot, thresholds, &findings));
+    stuck_mount::evaluate(snapshot, thresholds, &mut findings);
+    findings.extend(stopped_peer::evaluate(snapshot, thresholds, &findings));
+    findings.extend(pool_exhausted::evaluate(snapshot, thresholds, &findings));
+    cannot_end::evaluate(snapshot, thresholds, &mut findings);
     findings.sort_by_key(Finding::rank);
     findings
 }
@@ -53,10 +63,12 @@ pub fn has_pending_wait(
 ) -> bool {
     const SOON: Duration = Duration::from_secs(10);
     let explained = common::threads_in(findings);
-    let mut waiters = snapshot.histories.values().flat_map(|history| &history.waiters);
-    waiters.any(|(thread, wait)| {
-        Some(wait.since) <= begun_by(thread.pid)
-            && snapshot.age(wait.since) + SOON >= thresholds.long_hold
-            && !explained.contains(thread)
+    let waiters = snapshot.histories.values().flat_map(|history| &history.waiters);
+    let waits =
+        waiters.filter(|(_, wait)| !wait.polled).map(|(thread, wait)| (*thread, wait.since));
+    waits.chain(cannot_end::candidates(snapshot)).any(|(thread, since)| {
+        Some(since) <= begun_by(thread.pid)
+            && snapshot.age(since) + SOON >= thresholds.long_hold
+            && !explained.contains(&thread)
     }) || overload::pending(snapshot, thresholds, findings).any(|pid| begun_by(pid).is_some())
 }

@@ -3,9 +3,19 @@
 use super::common;
 use crate::graph::blocked_groups::BlockedGroup;
 use crate::history::snapshot::Snapshot;
+use crate::observation::lock::WhyUnknown;
 use crate::report::finding::{Finding, Kind};
 use crate::report::verdict::Verdict;
 
 pub fn explain(snapshot: &Snapshot, group: &BlockedGroup) -> Finding {
-    common::gather(snapshot, group, Kind::StuckWait, Verdict::StuckWait)
+    let finding = common::gather(snapshot, group, Kind::StuckWait, Verdict::StuckWait);
+    match finding.locks.first().and_then(|lock| lock.why_unknown.as_ref()) {
+        Some(WhyUnknown::CopiedByFork) => Finding {
+            kind: Kind::AbandonedLock,
+            verdict: Verdict::CopiedByFork,
+            inferred: true,
+            ..finding
+        },
+        _ => finding,
+    }
 }

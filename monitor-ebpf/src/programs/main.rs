@@ -8,6 +8,7 @@
 mod access;
 mod cookies;
 mod crashes;
+mod file_locks;
 mod futex_hooks;
 mod holds;
 mod lifecycle;

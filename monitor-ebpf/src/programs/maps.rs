@@ -8,7 +8,7 @@ use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use monitor_ebpf::holds::{Instance, Orphan, SlotKey, ThreadLocks, Tracing};
 use monitor_ebpf::registers::RawStack;
 use monitor_ebpf::settings::{Loss, MAX_WATCHED, Settings};
-use monitor_ebpf::tasks::{LockKey, Wait};
+use monitor_ebpf::tasks::{FailedTries, LockKey, Wait};
 use monitor_ebpf::timing::Timing;
 use zerocopy::FromBytes;
 
@@ -62,6 +62,10 @@ pub static STRAY_UNLOCKS: LruHashMap<LockKey, u64> = LruHashMap::with_max_entrie
 /// For each order seen, the only thread that has taken it, or 0 once a second one has.
 #[map]
 pub static ORDERS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(32768, 0);
+
+/// By thread ID.
+#[map]
+pub static FAILED_TRIES: LruHashMap<u32, FailedTries> = LruHashMap::with_max_entries(1024, 0);
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 23, 0);

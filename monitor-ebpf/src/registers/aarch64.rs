@@ -1,5 +1,7 @@
 //! The registers and calling conventions of aarch64.
 
+pub const SYS_FCNTL: u32 = 25;
+pub const SYS_FLOCK: u32 = 32;
 pub const SYS_FUTEX: u32 = 98;
 /// A timed wait that a stop interrupted goes on under this number, with its arguments intact.
 pub const SYS_RESTART: u32 = 128;

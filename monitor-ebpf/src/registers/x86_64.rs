@@ -1,5 +1,7 @@
 //! The registers and calling conventions of x86_64.
 
+pub const SYS_FCNTL: u32 = 72;
+pub const SYS_FLOCK: u32 = 73;
 pub const SYS_FUTEX: u32 = 202;
 /// A timed wait that a stop interrupted goes on under this number, with its arguments intact.
 pub const SYS_RESTART: u32 = 219;

@@ -3,7 +3,7 @@
 use super::daemon_flags::DaemonFlags;
 use super::flags::{Analysis, Capturing, Printing, print};
 use super::{Outcome, say};
-use crate::collect::look::Detail;
+use crate::collect::detail::Detail;
 use crate::probes::{self, INTERACTIVE, Level};
 use crate::process::{clock, table};
 use crate::render::convert::ToText;

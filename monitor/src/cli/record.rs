@@ -3,7 +3,7 @@
 use super::flags::{Analysis, Capturing, Printing, Probing};
 use super::launch::Launch;
 use super::{Outcome, say};
-use crate::collect::look::Detail;
+use crate::collect::detail::Detail;
 use crate::probes::INTERACTIVE;
 use crate::render::convert::ToText;
 use crate::render::{finding_text, profiles, words};

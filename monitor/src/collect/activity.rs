@@ -5,7 +5,8 @@ use super::peers::{Children, Files};
 use super::thread_state::{SleepDetails, StackSample, ThreadState};
 use super::{file_locks, peers, waits};
 use crate::process::memory::Memory;
-use crate::process::threads::{self, Syscall};
+use crate::process::open_files::OpenFiles;
+use crate::process::threads::{self, Reading, Syscall};
 use crate::process::{legacy_calls as legacy, table};
 use monitor_core::Time;
 use monitor_core::observation::activity::{Activity, DescriptorOperation, IdleWait, PathOperation};
@@ -46,11 +47,22 @@ pub fn describe(look: &mut Look, id: ThreadId, thorough: bool) {
     }
 }
 
+/// For a thread of a process that is not being looked at.
+pub fn of_reading(memory: Memory, reading: &Reading) -> Activity {
+    match reading.syscall {
+        _ if reading.state == State::Running => Activity::Running,
+        Some(call) => {
+            Call { memory, libc: Libc::Other, sample: None, search: None }.describe(&call).0
+        }
+        None => Activity::Asleep,
+    }
+}
+
 fn doing_by_wait(look: &Look, thread: &Thread) -> Option<Activity> {
     Some(match thread.wait.as_ref()? {
         Wait::Lock(wait) => {
             let lock = look.seen.locks.get(&wait.lock)?.label.name.clone();
-            if thread.state == State::Running {
+            if thread.state == State::Running && !wait.polled {
                 Activity::Spinning(lock)
             } else {
                 Activity::WaitingForLock(lock)
@@ -72,7 +84,7 @@ fn doing_asleep(look: &mut Look, id: ThreadId, thorough: bool) -> Activity {
             let call = Call {
                 memory: Memory { tid: id.tid, ..memory },
                 sample: state.sample.as_deref(),
-                thorough,
+                search: thorough.then_some((&look.tools.open_files, look.seen.at)),
                 libc,
             };
             let (mut doing, child) = match reading.syscall {
@@ -129,13 +141,13 @@ struct Call<'a> {
     memory: Memory,
     libc: Libc,
     sample: Option<&'a StackSample>,
-    thorough: bool,
+    search: Option<(&'a OpenFiles, Time)>,
 }
 
 impl Call<'_> {
     /// Also gives the one child that it waits for.
     fn describe(&self, syscall: &Syscall) -> (Activity, Option<u32>) {
-        let files = Files { memory: self.memory, thorough: self.thorough };
+        let files = Files { memory: self.memory, search: self.search };
         let children = Children { parent: self.memory.pid };
         let [first, second, ..] = syscall.arguments;
         let fd = first as i32;

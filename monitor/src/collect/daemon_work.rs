@@ -1,6 +1,7 @@
 //! For a scheduler daemon: which of its threads are blocked in work that matters, and on whom.
 
-use super::look::{Detail, Look};
+use super::detail::Detail;
+use super::look::Look;
 use super::services::is_service;
 use super::{activity, peers, services, stacks};
 use crate::process::memory::Memory;
@@ -152,7 +153,10 @@ fn peer_processes(look: &mut Look, id: ThreadId) -> Vec<u32> {
     let search = || {
         let memory = Memory { pid: id.pid, tid: id.tid };
         let sockets = state.reading.syscall.iter().flat_map(|call| peers::far_ends(memory, call));
-        sockets.flat_map(|label| descriptors::users_of(&label)).filter(|it| *it != id.pid).collect()
+        sockets
+            .flat_map(|link| peers::users_of(&look.tools.open_files, look.seen.at, &link))
+            .filter(|it| *it != id.pid)
+            .collect()
     };
     let found = state.peers.take().unwrap_or_else(search);
     state.peers.insert(found).clone()

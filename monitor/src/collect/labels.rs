@@ -7,6 +7,7 @@ use monitor_core::observation::ids::{LockId, LockKind};
 use monitor_core::observation::lock::{Label, Place};
 use monitor_core::observation::lock_name::LockName;
 use monitor_core::primitives::Meaning;
+use monitor_core::primitives::runtimes::{self, MUTEX_BYTES};
 use monitor_ebpf::glibc::rwlock;
 use monitor_ebpf::holds::mode;
 
@@ -98,7 +99,10 @@ impl Target {
         };
         let name = match (global.symbol, global.symbol_offset) {
             (Some(symbol), offset) if symbol == "_rtld_global" || symbol == "_rtld_local" => {
-                LockName::Loader { offset }
+                let around = self
+                    .memory()
+                    .read(address.wrapping_sub(2 * MUTEX_BYTES as u64), 4 * MUTEX_BYTES);
+                LockName::Loader { offset, lock: runtimes::loader_lock(&around) }
             }
 
             (Some(symbol), offset) => LockName::Symbol { symbol, offset },

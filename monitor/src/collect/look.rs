@@ -1,27 +1,24 @@
 //! What the steps of one look share.
 
+use super::detail::Detail;
 use super::target::Target;
 use super::thread_state::{StackSample, ThreadState};
 use super::tools::Tools;
 use crate::probes::Kernel;
+use crate::process::sockets::connections::{Connections, Family};
 use crate::process::threads::{self, Reading};
 use anyhow::{Context, Result};
+use monitor_core::Time;
 use monitor_core::observation::Observation;
 use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::resource::Party;
 use monitor_core::observation::thread::Wait;
 use monitor_ebpf::holds::ThreadLocks;
-use monitor_ebpf::tasks::TaskRecord;
+use monitor_ebpf::tasks::{FailedTries, TaskRecord};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detail {
-    /// As `Locks`, but a process in which nothing waits for a lock may be left without threads.
-    Routine,
-    /// Stacks only for the threads that wait for locks, and those that hold them.
-    Locks,
-    AllThreads,
-}
+use std::time::Duration;
 
 pub struct Look<'a> {
     pub tools: &'a mut Tools,
@@ -34,6 +31,24 @@ pub struct Look<'a> {
     pub tried: BTreeSet<ThreadId>,
     /// Processes whose threads are skipped, since none can be waiting for a lock.
     pub screened: BTreeSet<u32>,
+    /// How long a thread must have slept before it is found out who could wake it.
+    pub resolve_after: Duration,
+    /// Each thread's run of failed tries for a file lock, if it is still trying.
+    pub retries: BTreeMap<ThreadId, FailedTries>,
+    /// Read once in a look, by network namespace and by pid.
+    pub connections: HashMap<(PathBuf, Family), Arc<Connections>>,
+    pub parties: HashMap<u32, Option<PartyState>>,
+    /// For the thread that is being resolved: when the answer may change.
+    pub recheck_at: Time,
+}
+
+#[derive(Clone)]
+pub struct PartyState {
+    pub party: Party,
+    /// When the thread that shows that it can act will have slept past the threshold.
+    pub acts_until: Time,
+    /// When the last of its threads fell asleep.
+    pub asleep_since: Time,
 }
 
 impl Look<'_> {

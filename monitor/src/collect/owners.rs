@@ -10,6 +10,7 @@ use monitor_core::observation::ids::{Access, LockId, ThreadId};
 use monitor_core::observation::lock::{Evidence, Holder, Presence, WhyUnknown};
 use monitor_core::primitives::rwlock::Held;
 use monitor_core::primitives::{DESCRIPTOR_TID, Meaning, Owner};
+use monitor_ebpf::futex;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -79,7 +80,12 @@ fn find_owner(
     let tid = match owner {
         Owner::Thread(tid) => tid,
         Owner::Unrecorded => {
-            return Err(WhyUnknown::NoOwner);
+            let call = look.reading(want.waiter).and_then(|it| it.syscall?.futex_wait());
+            let is_private = call.is_some_and(|call| call.op & futex::PRIVATE != 0);
+            return Err(match id {
+                LockId::Shared { .. } if is_private => WhyUnknown::NotProcessShared,
+                _ => WhyUnknown::NoOwner,
+            });
         }
         Owner::Corrupt => {
             return Err(WhyUnknown::Corrupt);

@@ -1,26 +1,26 @@
 //! The file, socket or child at the other end of a blocked call.
 
 use crate::process::memory::Memory;
+use crate::process::open_files::OpenFiles;
 use crate::process::threads::Syscall;
-use crate::process::{descriptors, legacy_calls as legacy, sockets, table};
+use crate::process::{descriptors, legacy_calls as legacy, mounts, sockets, table};
 use itertools::Itertools;
+use monitor_core::Time;
 use monitor_core::observation::activity::{
-    Activity, Descriptor, DescriptorOperation, DescriptorUser, FilePath, Mount, PathOperation,
-    ProcessRef,
+    Activity, Descriptor, DescriptorOperation, DescriptorUser, FilePath, PathOperation, ProcessRef,
 };
-use procfs::process::MountInfo;
 
 const MAX_PATH_BYTES: usize = 4096;
 /// A poll of more descriptors than this is an event loop, not a conversation.
 const MAX_POLLED: u64 = 2;
 
-pub struct Files {
+pub struct Files<'a> {
     pub memory: Memory,
-    /// Search every process for the peer.
-    pub thorough: bool,
+    /// With these, and the time that a scan must not predate, every process is searched for the peer.
+    pub search: Option<(&'a OpenFiles, Time)>,
 }
 
-impl Files {
+impl Files<'_> {
     pub fn at_path(&self, operation: PathOperation, directory: i32, pointer: u64) -> Activity {
         let bytes = self.memory.read(pointer, MAX_PATH_BYTES);
         let name =
@@ -31,7 +31,7 @@ impl Files {
         };
         let path = std::path::Path::new(&base.unwrap_or_default()).join(&*name);
         let path = path.to_string_lossy().into_owned();
-        let mount = descriptors::mount_above(self.memory.tid, &path).map(mount);
+        let mount = mounts::of_path(self.memory.tid, &path);
         Activity::AtPath { operation, file: FilePath { path, mount } }
     }
 
@@ -61,14 +61,14 @@ impl Files {
             return Some(Descriptor::Number(fd));
         };
         if target.starts_with('/') {
-            let mount = descriptors::mount(tid, fd).map(mount);
+            let mount = mounts::of_descriptor(tid, fd);
             return Some(Descriptor::File(FilePath { path: target, mount }));
         }
         if target.starts_with("pipe:") {
             return Some(Descriptor::Pipe { users: self.users(&target) });
         }
         let inode = sockets::inode(&target)?;
-        if !self.thorough {
+        if self.search.is_none() {
             return Some(Descriptor::Socket { address: None, peers: Vec::new() });
         }
         let socket = sockets::describe(tid, inode);
@@ -78,12 +78,18 @@ impl Files {
     }
 
     fn users(&self, label: &str) -> Vec<DescriptorUser> {
-        let users = if self.thorough { descriptors::users_of(label) } else { Vec::new() };
+        let users = self.search.map(|(all, since)| users_of(all, since, label)).unwrap_or_default();
         let others = users.into_iter().filter(|pid| *pid != self.memory.pid);
         others
             .map(|pid| DescriptorUser { process: reference(pid), stopped: table::is_stopped(pid) })
             .collect()
     }
+}
+
+/// The processes that have a descriptor with this link.
+pub fn users_of(all: &OpenFiles, since: Time, link: &str) -> Vec<u32> {
+    all.update(since);
+    all.holders(link).map(|holder| holder.pid).dedup().collect()
 }
 
 pub fn reference(pid: u32) -> ProcessRef {
@@ -118,16 +124,6 @@ fn polled_descriptors(memory: Memory, pointer: u64, count: u64) -> Vec<i32> {
     fds.filter(|fd| *fd >= 0).collect()
 }
 
-fn mount(mount: MountInfo) -> Mount {
-    Mount {
-        path: mount.mount_point.to_string_lossy().into_owned(),
-        filesystem: mount.fs_type,
-        server: mount
-            .mount_source
-            .filter(|source| source.contains(':') || source.starts_with("//")),
-    }
-}
-
 pub struct Children {
     pub parent: u32,
 }
@@ -136,17 +132,21 @@ impl Children {
     /// `inner_pid` is as the parent knows it; none means any child. Also gives the child, if
     /// there is just one.
     pub fn awaited(&self, inner_pid: Option<i32>) -> (Activity, Option<u32>) {
-        let inner_pid = inner_pid.map(|pid| pid as u32);
-        let is_it = |pid: &u32| inner_pid.is_none() || table::inner_id(*pid) == inner_pid;
-        let is_child =
-            |pid: &u32| table::stat(*pid).is_some_and(|stat| stat.ppid as u32 == self.parent);
-        let children = match inner_pid.filter(|pid| is_child(pid) && is_it(pid)) {
-            Some(child) => vec![child],
-            None => table::children(self.parent).into_iter().filter(is_it).collect_vec(),
-        };
+        let children = self.matching(inner_pid);
         let first =
             children.first().map(|pid| ProcessRef::Named { pid: *pid, name: table::command(*pid) });
         let others = children.len().saturating_sub(1);
         (Activity::WaitingForChild { first, others }, children.into_iter().exactly_one().ok())
+    }
+
+    pub fn matching(&self, inner_pid: Option<i32>) -> Vec<u32> {
+        let inner_pid = inner_pid.map(|pid| pid as u32);
+        let is_it = |pid: &u32| inner_pid.is_none() || table::inner_id(*pid) == inner_pid;
+        let is_child =
+            |pid: &u32| table::stat(*pid).is_some_and(|stat| stat.ppid as u32 == self.parent);
+        match inner_pid.filter(|pid| is_child(pid) && is_it(pid)) {
+            Some(child) => vec![child],
+            None => table::children(self.parent).into_iter().filter(is_it).collect_vec(),
+        }
     }
 }

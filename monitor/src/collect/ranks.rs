@@ -1,6 +1,6 @@
 //! Samples and probes the ranks of each MPI run on this node, as the plan asks.
 
-use super::look::Detail;
+use super::detail::Detail;
 use super::rank_probes::RankProbes;
 use super::rank_samples;
 use super::target::Target;

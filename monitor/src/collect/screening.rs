@@ -1,21 +1,28 @@
 //! Picks out the processes in which nothing can be waiting for a lock, so that a routine look
 //! spends next to nothing on their threads.
 
-use super::file_locks;
+use super::detail::Detail;
 use super::look::Look;
+use super::sleeps::Sleep;
 use super::target::Target;
+use super::{endings, file_locks, resources};
 use crate::process::threads::Reading;
 use itertools::Itertools;
+use monitor_core::Time;
 use monitor_core::observation::ids::LockId;
 use monitor_core::observation::lock::Presence;
 use monitor_core::observation::thread::{State, Wait};
 use monitor_ebpf::futex;
 use monitor_ebpf::tasks::TaskRecord;
+use std::time::Duration;
 
 pub fn screen(look: &mut Look, records: &[TaskRecord]) {
     for (pid, threads) in records.iter().into_group_map_by(|record| record.pid) {
+        let retries = look.retries.keys().any(|id| id.pid == pid);
         if let Some(target) = look.targets.get_mut(&pid)
             && can_skip(target, &threads)
+            && !retries
+            && !is_due(target, &threads, look.resolve_after, look.seen.at)
         {
             look.screened.insert(pid);
         }
@@ -25,7 +32,10 @@ pub fn screen(look: &mut Look, records: &[TaskRecord]) {
 pub fn remember_idleness(look: &mut Look) {
     for (pid, target) in look.targets.iter_mut().filter(|(pid, _)| !look.screened.contains(pid)) {
         let waits = || look.seen.threads_of(*pid).filter_map(|thread| thread.wait.as_ref());
-        target.screening.was_idle = !waits().any(|wait| matches!(wait, Wait::Lock(_)))
+        let mut resources = look.seen.threads_of(*pid).flat_map(|thread| &thread.resources);
+        target.screening.was_idle = !resources.any(resources::is_notable)
+            && look.seen.threads_of(*pid).all(|it| it.ending.is_none())
+            && !waits().any(|wait| matches!(wait, Wait::Lock(_)))
             && waits().filter(|wait| matches!(wait, Wait::End { .. })).nth(1).is_none();
     }
 }
@@ -38,6 +48,22 @@ pub fn needs_screened(look: &Look) -> bool {
     });
     let is_complete = is_contained && look.needed.is_disjoint(&look.screened);
     !look.screened.is_empty() && !is_complete
+}
+
+/// A wait on something other than a lock needs a look only once it is past the threshold.
+fn is_due(target: &Target, threads: &[&TaskRecord], threshold: Duration, now: Time) -> bool {
+    let sleeps = || {
+        threads
+            .iter()
+            .map(|it| Reading::from(*it))
+            .map(|it| (it.state != State::Running).then(|| Sleep::of(it.syscall)))
+    };
+    let may_hang = || {
+        sleeps().all(|it| it.is_some_and(|it| it != Sleep::Outside))
+            || sleeps().any(|it| matches!(it, Some(Sleep::Descriptor(..) | Sleep::Other)))
+    };
+    endings::is_due(target, Detail::Routine, threshold, now)
+        || target.last_look.is_none_or(|at| at + threshold <= now) && may_hang()
 }
 
 fn can_skip(target: &mut Target, threads: &[&TaskRecord]) -> bool {

@@ -2,7 +2,8 @@
 //!
 //! This needs no blocked thread, so the cause stays visible after the clients have timed out.
 
-use super::look::{Detail, Look};
+use super::detail::Detail;
+use super::look::Look;
 use super::peers;
 use super::target::{Dependence, Link};
 use crate::process::identity::FIRST_ORDINARY_UID;

@@ -3,10 +3,11 @@
 //! The threads are read, then their locks' memory, then the threads again. A wait counts only if
 //! its thread did not run in between, so a cycle of such waits existed at one moment.
 
-use super::look::{Detail, Look};
+use super::detail::Detail;
+use super::look::Look;
 use super::target::Target;
 use super::tools::Tools;
-use super::{activity, daemon_work, screening, stacks, waits};
+use super::{activity, daemon_work, endings, resources, screening, stacks, waits};
 use crate::process::guarded;
 use anyhow::Result;
 use itertools::Itertools;
@@ -16,15 +17,31 @@ use monitor_core::observation::lock::Presence;
 use monitor_core::observation::note::Note;
 use monitor_core::observation::thread::{State, Thread, Wait};
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 /// Also returns the other processes that the explanation leads into.
 pub fn take(
     tools: &mut Tools,
     targets: &mut BTreeMap<u32, Target>,
     detail: Detail,
+    resolve_after: Duration,
 ) -> Result<(Observation, BTreeSet<u32>)> {
-    let (seen, needed, tried, screened) = Default::default();
-    let look = &mut Look { tools, targets, detail, seen, needed, tried, screened };
+    let (seen, needed, tried, screened, connections, parties, recheck_at) = Default::default();
+    let retries = super::file_locks::retries(tools);
+    let look = &mut Look {
+        tools,
+        targets,
+        detail,
+        seen,
+        needed,
+        tried,
+        screened,
+        resolve_after,
+        retries,
+        connections,
+        parties,
+        recheck_at,
+    };
     super::threads::read_first(look)?;
     let everyone = look.seen.threads.keys().copied().collect_vec();
     let waiters = everyone.iter().copied().filter(|id| waits::may_wait(look, *id)).collect_vec();
@@ -36,13 +53,15 @@ pub fn take(
     forget_served_waits(look)?;
     follow_holders(look)?;
     daemon_work::find_daemon_work(look)?;
+    resources::resolve(look)?;
+    endings::find(look)?;
     for id in everyone {
         fill_in(look, id);
     }
     // Before a wait is forgotten for having moved, since it may go on in spite of that.
     screening::remember_idleness(look);
     if screening::needs_screened(look) {
-        return take(look.tools, look.targets, Detail::Locks);
+        return take(look.tools, look.targets, Detail::Locks, resolve_after);
     }
     confirm(look)?;
     mark_unreadable(look);
@@ -134,17 +153,22 @@ fn mark_unreadable(look: &mut Look) {
 /// Forgets the waits of threads that ran during the look.
 fn confirm(look: &mut Look) -> Result<()> {
     let is_fresh = |thread: &Thread| thread.wait.is_some() && look.tried.contains(&thread.id);
-    if look.seen.locks.is_empty() && !look.seen.threads.values().any(is_fresh) {
+    let is_notable = |thread: &Thread| thread.resources.iter().any(resources::is_notable);
+    if look.seen.locks.is_empty()
+        && !look.seen.threads.values().any(|it| is_fresh(it) || is_notable(it))
+    {
         return Ok(());
     }
     let after = look.read_threads()?;
     for (id, thread) in &mut look.seen.threads {
-        let spins = thread.state == State::Running && thread.wait.is_some();
+        let spins = thread.state == State::Running && thread.wait.is_some()
+            || thread.lock_wait().is_some_and(|wait| wait.polled);
         if !spins && after.get(id).and_then(|reading| reading.switches) != thread.progress {
             // If it was waiting, it may be the holder that the memory named, with a stack from before.
             if thread.lock_wait().is_some() {
                 (thread.stack, thread.doing) = (None, None);
             }
+            thread.resources.clear();
             (thread.wait, thread.progress, thread.asleep_since) = (None, None, None);
         }
     }

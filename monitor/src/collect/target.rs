@@ -26,6 +26,7 @@ use monitor_ebpf::events::CrashRecord;
 use monitor_ebpf::glibc::rwlock;
 use monitor_ebpf::holds::Request;
 use monitor_ebpf::registers::RawStack;
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -54,6 +55,8 @@ pub struct Target {
     pub launch: Launch,
     /// It is a rank, and the next look is to take all its stacks.
     pub sampled: bool,
+    /// When some of its sleeping threads were last checked for being in an exit handler, and the last of them.
+    pub last_ending_check: (Time, u32),
     /// What its threads left behind after a fatal signal.
     pub crash_records: Vec<CrashRecord>,
     /// These three only for a scheduler daemon.
@@ -161,6 +164,7 @@ impl Target {
             probing: Probing::default(),
             launch: Launch::default(),
             sampled: false,
+            last_ending_check: (clock::now(), 0),
             crash_records: Vec::new(),
             dependence: None,
             lineage: None,
@@ -170,6 +174,17 @@ impl Target {
 
     pub fn memory(&self) -> Memory {
         self.space.memory
+    }
+
+    /// Whether another process could still open the file that is mapped at an address. The process that
+    /// made a named semaphore has it mapped under a temporary name that is gone, so the links are counted.
+    pub fn is_linked(&self, address: u64) -> bool {
+        let Some(mapping) = self.space.mapping(address) else { return false };
+        let path =
+            format!("/proc/{}/map_files/{:x}-{:x}", self.memory().tid, mapping.start, mapping.end);
+        let count = move || statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::NLINK);
+        mapping.path.starts_with("/SYSV")
+            || !matches!(guarded::guarded(self.process.pid, count), Ok(Ok(it)) if it.stx_nlink == 0)
     }
 
     /// Reads memory through another thread from now on.

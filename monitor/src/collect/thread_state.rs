@@ -1,10 +1,12 @@
 //! What is remembered about a thread from one look to the next.
 
+use super::detail::Detail;
 use crate::process::threads::Reading;
 use monitor_core::Time;
 use monitor_core::observation::activity::{Activity, IdleWait};
+use monitor_core::observation::resource::Resource;
 use monitor_core::observation::stack::{Stack, StackCopy, Unwound};
-use monitor_core::observation::thread::State;
+use monitor_core::observation::thread::{Ending, State};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,8 +27,23 @@ pub struct ThreadState {
     pub peers: Option<Vec<u32>>,
     /// The new daemon that it waits for in this sleep, once found.
     pub successor: Option<u32>,
+    pub resolved: Option<Resolved>,
+    /// As of its latest stack.
+    pub ending: Option<Ending>,
     /// The stacks at which it took the locks that it holds, by slot and time.
     pub acquisitions: HashMap<(usize, u64), Arc<Stack>>,
+}
+
+/// Who could end a sleep, as last found out.
+#[derive(Clone)]
+pub struct Resolved {
+    pub at: Time,
+    pub detail: Detail,
+    /// When a thread that could end it will itself have slept past the threshold.
+    pub recheck_at: Time,
+    pub resources: Vec<Resource>,
+    /// The processes whose threads must be looked at.
+    pub follow: Vec<u32>,
 }
 
 /// A thread's stack at one moment, with the reading that goes with it.
@@ -67,6 +84,8 @@ impl ThreadState {
             idle: still.and_then(|state| state.idle),
             peers: still.and_then(|state| state.peers.clone()),
             successor: still.and_then(|state| state.successor),
+            resolved: still.and_then(|state| state.resolved.clone()),
+            ending: earlier.as_ref().and_then(|state| state.ending.clone()),
             runnable_since: runnable_since
                 .or(reading.cpu_time.map(|used| (now, used)))
                 .filter(|_| reading.state == State::Running),

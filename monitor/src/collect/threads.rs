@@ -1,6 +1,7 @@
 //! The first step of a look: each thread's state, and how long it has slept.
 
-use super::look::{Detail, Look};
+use super::detail::Detail;
+use super::look::Look;
 use super::thread_state::ThreadState;
 use super::tools::Tools;
 use super::{screening, waits};

@@ -2,6 +2,7 @@
 
 use crate::probes::Kernel;
 use crate::process::clock::SchedulerClocks;
+use crate::process::open_files::{Listing, OpenFiles};
 use crate::symbols::Symbols;
 use crate::workloads::Profiles;
 use monitor_core::Time;
@@ -18,13 +19,16 @@ pub struct Tools {
     pub clocks: SchedulerClocks,
     /// By the name of a profile: when the services that it depends on were listed, and their pids.
     pub services: HashMap<String, (Time, Vec<u32>)>,
+    pub open_files: OpenFiles,
+    /// By device and inode: the processes that map some shared memory.
+    pub sharers: HashMap<(u64, u64), (Listing, Vec<u32>)>,
     notes: Vec<Note>,
 }
 
 impl Tools {
     pub fn new(symbols: Symbols, profiles: Profiles) -> Self {
-        let (clocks, services, notes) = Default::default();
-        Self { kernel: None, symbols, profiles, clocks, services, notes }
+        let (clocks, services, open_files, sharers, notes) = Default::default();
+        Self { kernel: None, symbols, profiles, clocks, services, open_files, sharers, notes }
     }
 
     pub fn note(&mut self, note: Note) {

@@ -1,7 +1,8 @@
 //! What each thread waits for.
 
 use super::awaited_lock::{AwaitedLock, Primitive};
-use super::look::{Detail, Look};
+use super::detail::Detail;
+use super::look::Look;
 use super::thread_state::StackSample;
 use super::{candidates, file_locks, owners, traced};
 use crate::process::legacy_calls::SYS_pause;
@@ -30,6 +31,9 @@ pub fn may_wait(look: &Look, id: ThreadId) -> bool {
         return false;
     };
     let reading = &state.reading;
+    if look.retries.contains_key(&id) {
+        return true;
+    }
     if reading.state == State::Running {
         return match reading.registers {
             Some(registers) => target.program.is_spinning_at(registers.pc),
@@ -132,7 +136,14 @@ fn decode_futex(
         let release = Time::from_nanos(timing.last_release);
         lock.last_release = lock.last_release.max(Some(release));
     }
-    Wait::Lock(LockWait { lock, access, timed: call.timed, asked: None, next_writer })
+    Wait::Lock(LockWait {
+        lock,
+        access,
+        timed: call.timed,
+        asked: None,
+        next_writer,
+        polled: false,
+    })
 }
 
 fn decode_join(look: &Look, id: ThreadId, call: &FutexCall, tid: Option<u32>) -> Wait {
@@ -155,8 +166,14 @@ fn decode_spin(
 ) {
     let Some(address) = sample.capture.registers.general[FIRST_ARGUMENT] else { return };
     let lock = want(look, AwaitedLock { waiter: id, address, kind: Primitive::Spin }, wanted);
-    let wait =
-        LockWait { lock, access: Access::Exclusive, timed: false, asked: None, next_writer: false };
+    let wait = LockWait {
+        lock,
+        access: Access::Exclusive,
+        timed: false,
+        asked: None,
+        next_writer: false,
+        polled: false,
+    };
     look.set_wait(id, Wait::Lock(wait));
     // The loop changes nothing but the program counter, so any other change is progress.
     let mut state = DefaultHasher::new();

@@ -19,12 +19,13 @@ use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 
 /// An object that has a process's ID at one of these places is about that process.
-const OWNERS: [&str; 8] = [
+const OWNERS: [&str; 9] = [
     "/pid",
     "/seen_by",
     "/id/pid",
     "/thread/pid",
     "/process/pid",
+    "/process/named/pid",
     "/id/private/pid",
     "/lock/private/pid",
     "/label/id/private/pid",

@@ -1,7 +1,7 @@
 //! Capture files: writing one, and the host that replays one.
 
 use super::Host;
-use crate::collect::look::Detail;
+use crate::collect::detail::Detail;
 use crate::report_file::GZIP_MAGIC;
 use anyhow::{Error, Result, anyhow, ensure};
 use flate2::Compression;

@@ -2,8 +2,8 @@
 
 use super::Host;
 use crate::collect::cpu_use::CpuMeter;
+use crate::collect::detail::Detail;
 use crate::collect::events::EventReader;
-use crate::collect::look::Detail;
 use crate::collect::ranks::{self, Ranks};
 use crate::collect::target::Target;
 use crate::collect::tools::Tools;
@@ -137,6 +137,9 @@ impl LiveHost {
                     target.threads.clear();
                 }
                 kernel.fallbacks.iter().for_each(|it| self.tools.note(it.note.clone()));
+                if let Some(cause) = kernel.no_failed_tries.clone() {
+                    self.tools.note(Note::CannotSeeLockRetries { cause });
+                }
                 self.tools.kernel = Some(kernel);
             }
             Err(error) if options.level > Level::Look => return Err(error),
@@ -178,7 +181,8 @@ impl LiveHost {
     fn look(&mut self, detail: Detail) -> Result<Observation> {
         let mut hops = 0..MAX_HOPS;
         loop {
-            let (seen, needed) = steps::take(&mut self.tools, &mut self.targets, detail)?;
+            let (seen, needed) =
+                steps::take(&mut self.tools, &mut self.targets, detail, self.plan.resolve_after)?;
             let mut found_more = false;
             for pid in &needed {
                 if !self.is_live(*pid)

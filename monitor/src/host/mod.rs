@@ -1,6 +1,6 @@
 //! Where observations come from: this machine, or a capture.
 
-use crate::collect::look::Detail;
+use crate::collect::detail::Detail;
 use anyhow::Result;
 use monitor_core::observation::Observation;
 use monitor_core::plan::Plan;

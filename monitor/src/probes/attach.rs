@@ -13,7 +13,7 @@ const TRACEFS: &str = "/sys/kernel/tracing";
 /// No kernel's stacks are larger.
 const MAX_KERNEL_STACK: u64 = 1 << 18;
 
-/// Every tracepoint but the one for forks.
+/// The tracepoints that a level cannot do without.
 pub fn hooks(programs: &mut Ebpf, btf: &Btf, options: Options) -> Result<()> {
     let (waits, holds) = (options.level >= Level::Waits, options.level >= Level::Locks);
     let by_scheduler = waits && options.wait_source == WaitSource::Sched;
@@ -33,6 +33,12 @@ pub fn hooks(programs: &mut Ebpf, btf: &Btf, options: Options) -> Result<()> {
         tracepoint(programs, btf, name, event)?;
     }
     Ok(())
+}
+
+pub fn file_locks(programs: &mut Ebpf, btf: &Btf) -> Result<()> {
+    ["fcntl_setlk", "flock_lock_inode"]
+        .iter()
+        .try_for_each(|name| tracepoint(programs, btf, name, name))
 }
 
 pub fn forks(programs: &mut Ebpf, btf: &Btf) -> Result<()> {

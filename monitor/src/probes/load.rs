@@ -20,7 +20,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("LOCKMON_BPF_OBJECT"));
 const OR_LOOK: &str = "or do without probes with --probes look";
 
 const SMALL_MAPS: [(&str, u32); 3] = [("EVENTS", 2 << 20), ("WAITS", 8192), ("WAIT_TIMES", 2048)];
-const WAIT_MAPS: [&str; 2] = ["WAITS", "WAIT_TIMES"];
+const WAIT_MAPS: [&str; 3] = ["WAITS", "WAIT_TIMES", "FAILED_TRIES"];
 const HOLD_MAPS: [&str; 8] = [
     "TRACING",
     "THREAD_LOCKS",
@@ -104,6 +104,8 @@ impl Kernel {
             Ok(look) => (Some(Mutex::new(look)), None),
             Err(error) => (None, Some(error)),
         };
+        let no_failed_tries =
+            (options.level >= Level::Waits).then(|| attach::file_locks(&mut programs, &btf).err());
         let no_uprobes = attach::uprobes(&mut programs, options.level).err();
 
         // Even unused, the map must stay open for the programs that are loaded later.
@@ -121,6 +123,8 @@ impl Kernel {
             hold_stacks: Table::take(&mut programs, "HOLD_STACKS")?,
             orphans: Table::take(&mut programs, "ORPHANS")?,
             stray_unlocks: Table::take(&mut programs, "STRAY_UNLOCKS")?,
+            failed_tries: Table::take(&mut programs, "FAILED_TRIES")?,
+            no_failed_tries: no_failed_tries.flatten().map(|error| error::cause(&error)),
             shared: Arc::new(Shared {
                 look,
                 cookies,

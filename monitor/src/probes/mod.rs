@@ -30,7 +30,7 @@ use monitor_ebpf::holds::{Orphan, SlotKey, ThreadLocks, Tracing};
 use monitor_ebpf::progress::Progress;
 use monitor_ebpf::registers::RawStack;
 use monitor_ebpf::settings::{LOOKED_AT, Loss, PROBED};
-use monitor_ebpf::tasks::{LockKey, TaskRecord};
+use monitor_ebpf::tasks::{FailedTries, LockKey, TaskRecord};
 use monitor_ebpf::timing::Timing;
 use std::io::Read;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -86,6 +86,9 @@ pub struct Kernel {
     pub hold_stacks: Table<SlotKey, RawStack>,
     pub orphans: Table<LockKey, Orphan>,
     pub stray_unlocks: Table<LockKey, u64>,
+    pub failed_tries: Table<u32, FailedTries>,
+    /// Why `failed_tries` stays empty, if the level should have filled it.
+    pub no_failed_tries: Option<String>,
 }
 
 /// A feature that was wanted, and that the watch goes on without at some loss.

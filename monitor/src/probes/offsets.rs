@@ -20,6 +20,7 @@ pub fn read(btf: &[u8]) -> Result<Offsets> {
     let task = types.structure("task_struct").context("this kernel has no `task_struct`")?;
     let (signal, pid) = (pointee(task, "signal")?, pointee(task, "thread_pid")?);
     let upid = types.structure("upid").context("this kernel has no `upid`")?;
+    let inode = types.structure("inode").context("this kernel has no `inode`")?;
     Ok(Offsets {
         task_state: offset(task, &["__state", "state"])?,
         task_exit_state: offset(task, &["exit_state"])?,
@@ -48,5 +49,9 @@ pub fn read(btf: &[u8]) -> Result<Offsets> {
         upid_namespace: offset(upid, &["ns"])?,
         upid_size: types.size(upid).context("this kernel's `upid` has no size")?,
         namespace_inode: offset(pointee(upid, "ns")?, &["ns.inum"])?,
+        inode_number: offset(inode, &["i_ino"])?,
+        inode_filesystem: offset(inode, &["i_sb"])?,
+        filesystem_device: offset(pointee(inode, "i_sb")?, &["s_dev"])?,
+        padding: 0,
     })
 }

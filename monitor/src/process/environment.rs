@@ -4,6 +4,7 @@ use super::guarded::guarded;
 use super::{field, read_text, table};
 use monitor_core::mpi::identity;
 use monitor_core::mpi::identity::{Clues, Environment};
+use monitor_core::observation::ids::ThreadId;
 use std::io::Read;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -63,7 +64,7 @@ fn name_of_launch(launcher: u32) -> String {
     address.unwrap_or_else(|| format!("launcher-{launcher}"))
 }
 
-/// The living children. Unlike `table::children`, it does not read the whole process table.
+/// The living children, if the kernel lists them.
 pub fn children(pid: u32) -> Option<Vec<u32>> {
     let list = |tid| read_text(format!("/proc/{pid}/task/{tid}/children")).ok();
     let lists: Vec<String> = table::tids(pid).into_iter().map(list).collect::<Option<_>>()?;
@@ -89,7 +90,15 @@ pub fn descendants_work(pid: u32) -> u64 {
 
 /// Bytes that it has read and written. The storage counts also move during one long call.
 pub fn io_bytes(pid: u32) -> u64 {
-    let text = guarded(pid, move || read_text(format!("/proc/{pid}/io")).unwrap_or_default());
+    sum_io(pid, format!("/proc/{pid}/io"))
+}
+
+pub fn thread_io_bytes(id: ThreadId) -> u64 {
+    sum_io(id.pid, format!("/proc/{}/task/{}/io", id.pid, id.tid))
+}
+
+fn sum_io(pid: u32, path: String) -> u64 {
+    let text = guarded(pid, move || read_text(path).unwrap_or_default());
     let text = text.unwrap_or_default();
     let counts = ["rchar", "wchar", "read_bytes", "write_bytes"].into_iter();
     counts.filter_map(|name| field(&text, name)?.parse::<u64>().ok()).sum()

@@ -1,9 +1,8 @@
 //! The kernel's table of `flock` and `fcntl` locks.
 
-use super::guarded::guarded;
 use super::{descriptors, read_text, table};
 use monitor_core::observation::ids::Access;
-use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+use rustix::fs::makedev;
 
 /// One line of `/proc/locks`. The procfs crate drops the mark that tells a request from a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,13 +31,6 @@ pub fn all() -> Vec<FileLock> {
     read_text("/proc/locks").unwrap_or_default().lines().filter_map(parse).collect()
 }
 
-/// From cached attributes only, so that a dead file server is not asked.
-pub fn inode_of(pid: u32, tid: u32, fd: i32) -> Option<u64> {
-    let path = format!("/proc/{tid}/fd/{fd}");
-    let status = guarded(pid, move || statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO));
-    Some(status.ok()?.ok()?.stx_ino)
-}
-
 impl FileLock {
     pub fn blocks(&self, request: &FileLock) -> bool {
         self.granted
@@ -57,13 +49,23 @@ impl FileLock {
         self.pid.filter(|pid| self.family == Family::Posix || self.is_open_in(*pid))
     }
 
+    /// The path by which a process has the locked file open.
+    pub fn path_in(&self, pid: u32) -> Option<String> {
+        descriptors::target(pid, self.descriptor_in(pid)?)
+    }
+
     /// Every process with a descriptor that carries the lock.
     pub fn carriers(&self) -> Vec<u32> {
         table::pids().into_iter().filter(|pid| self.is_open_in(*pid)).collect()
     }
 
     fn is_open_in(&self, pid: u32) -> bool {
-        descriptors::all(pid).into_iter().filter_map(|fd| descriptors::info(pid, fd)).any(|info| {
+        self.descriptor_in(pid).is_some()
+    }
+
+    fn descriptor_in(&self, pid: u32) -> Option<i32> {
+        descriptors::all(pid).into_iter().find(|fd| {
+            let info = descriptors::info(pid, *fd).unwrap_or_default();
             info.lines()
                 .filter_map(|line| parse(line.strip_prefix("lock:")?))
                 .any(|lock| lock == *self)

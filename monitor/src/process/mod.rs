@@ -14,6 +14,8 @@ pub mod handover;
 pub mod identity;
 pub mod legacy_calls;
 pub mod memory;
+pub mod mounts;
+pub mod open_files;
 pub mod sampler;
 pub mod sockets;
 pub mod table;

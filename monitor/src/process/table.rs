@@ -54,9 +54,24 @@ pub(super) fn inner_id_in(status: &str) -> Option<u32> {
     field(status, "NSpid")?.split_whitespace().last()?.parse().ok()
 }
 
+/// Also those that have exited. Without `CONFIG_PROC_CHILDREN`, this reads the whole table.
 pub fn children(parent: u32) -> Vec<u32> {
+    let list = |tid| read_text(format!("/proc/{parent}/task/{tid}/children")).ok();
     let is_child = |pid: &u32| stat(*pid).is_some_and(|stat| stat.ppid as u32 == parent);
-    pids().into_iter().filter(is_child).collect()
+    match tids(parent).into_iter().map(list).collect::<Option<String>>() {
+        Some(lists) => lists.split_whitespace().filter_map(|it| it.parse().ok()).sorted().collect(),
+        None => pids().into_iter().filter(is_child).collect(),
+    }
+}
+
+/// A set of signals in a thread's `status`, such as `SigBlk`. The lowest bit is signal 1.
+pub fn signals(tid: u32, name: &str) -> Option<u64> {
+    u64::from_str_radix(field(&status(tid)?, name)?, 16).ok()
+}
+
+/// It was forked, and has not called exec since.
+pub fn is_fork(pid: u32) -> bool {
+    stat(pid).is_some_and(|stat| stat.flags & procfs::process::StatFlags::PF_FORKNOEXEC.bits() != 0)
 }
 
 pub fn descendants(ancestors: &[u32]) -> Vec<u32> {

@@ -35,6 +35,8 @@ pub fn phrase(activity: &Activity) -> String {
         Activity::OnFutex(IdleWait::Condition) => "waiting on a condition variable".into(),
         Activity::OnFutex(IdleWait::Semaphore) => "waiting on a semaphore".into(),
         Activity::OnFutex(IdleWait::Barrier) => "waiting at a barrier".into(),
+        Activity::OnFutex(IdleWait::OpenMpPool) => "waiting for the rest of its OpenMP team".into(),
+        Activity::OnFutex(IdleWait::Future) => "waiting on a future".into(),
         Activity::OnFutex(IdleWait::Join) => "joining a thread".into(),
         Activity::OnFutex(IdleWait::Futex) => "waiting on a futex".into(),
         Activity::WaitingForChild { first, others } => child(first.as_ref(), *others),
@@ -127,7 +129,9 @@ fn users(relation: &str, users: &[DescriptorUser]) -> String {
 }
 
 fn path(file: &FilePath) -> String {
-    let Some(Mount { path, filesystem, server }) = &file.mount else { return file.path.clone() };
+    let Some(Mount { path, filesystem, server, .. }) = &file.mount else {
+        return file.path.clone();
+    };
     let from = server.as_ref().map(|server| format!(" from {server}")).unwrap_or_default();
     format!("{} (mount {path}, {filesystem}{from})", file.path)
 }

@@ -1,6 +1,6 @@
 //! From the `Typed` form of a report to its `Text` form.
 
-use super::{activity, locks, notes, subjects, verdict};
+use super::{activity, locks, notes, resources, subjects, verdict};
 use monitor_core::form::{Text, Wording};
 use monitor_core::observation::activity::Activity;
 use monitor_core::observation::ids::{LockId, ThreadId};
@@ -8,6 +8,7 @@ use monitor_core::observation::lock::{Clue, Label, WhyUnknown};
 use monitor_core::observation::lock_name::LockName;
 use monitor_core::observation::note::Note;
 use monitor_core::observation::ranks::LibraryLock;
+use monitor_core::observation::resource::Resource;
 use monitor_core::observation::thread::{Task, Work};
 use monitor_core::report::Report;
 use monitor_core::report::answer::Answer;
@@ -63,12 +64,19 @@ structs! {
         version, processes, long_hold_seconds, node, silent_nodes;
         findings, threads, contention, jobs, notes
     }
-    ThreadFacts { id, name, process, stack; doing, work, holds, wants }
+    ThreadFacts {
+        id, name, process, stack; awaits, work, holds, wants;
+        // A thread whose wait is part of a finding is not idle.
+        |it| doing: match it.awaits.iter().any(|wait| it.holds.is_empty() || !wait.wakers.can_act()) {
+            true => it.doing.as_ref().map(activity::phrase),
+            false => it.doing.to_text(),
+        }
+    }
     Work { user, housekeeping; activity }
     Label { kind, place, address, well_known; id, name }
     LockRef { ; id, name }
     HoldFacts { access, seconds, known, presence, taken_at, leaked; lock }
-    WantFacts { access, seconds, timed; lock }
+    WantFacts { access, seconds, timed, polled; lock }
     Candidate { known; thread, reason }
     LockFacts { holders, unknown_holders, waiters; label, why_unknown }
     SlowSection { stack, seen, looks; doing, work }
@@ -82,7 +90,7 @@ structs! {
         doing: it.doing.as_ref().map(activity::phrase)
     }
     Group {
-        pid, tids, names, idle, stopped, wait, seconds, stack; ;
+        pid, tids, names, outlook, idle, stopped, wait, seconds, stack; awaits;
         |it| doing: if it.idle { it.doing.to_text() } else { activity::phrase(&it.doing) },
         lock: it.lock.as_ref().map(|(label, access)| (label.to_text(), *access))
     }
@@ -104,6 +112,7 @@ structs! {
 phrases! {
     Activity by activity::phrase_with_idle;
     Task by activity::task;
+    Resource by resources::phrase;
     RankCause by activity::rank_cause;
     LockName by locks::name;
     WhyUnknown by locks::why_unknown;

@@ -3,7 +3,7 @@
 use super::types::{Finding, HoldFacts, LockFacts, LockRef, ThreadFacts, Work};
 use super::{job_text, locks, stack_text, subjects, words};
 use itertools::Itertools;
-use monitor_core::observation::ids::Access;
+use monitor_core::observation::ids::{Access, LockKind};
 use monitor_core::observation::lock::{Evidence, Place, Presence};
 use monitor_core::observation::names;
 use monitor_core::report::finding::Kind;
@@ -61,6 +61,7 @@ fn closing_lines(finding: &Finding) -> Vec<String> {
     lines.extend(other_thread_lines(finding));
     lines.extend(candidate_lines(finding));
     lines.extend(victim_lines(finding));
+    lines.extend(finding.verdict.explanation.iter().map(|sentence| format!("  {sentence}")));
     lines.push(format!("  Next: {}", finding.verdict.advice));
     lines
 }
@@ -107,11 +108,23 @@ fn thread_rows(finding: &Finding, thread: &ThreadFacts) -> Vec<(&'static str, St
             [only] if only == thread.id.tid => ", held by itself".into(),
             _ => format!(", held by {}", words::list(holders, 3)),
         };
-        let timed = if want.timed { " with a timeout" } else { "" };
+        let timed = match (want.polled, want.timed) {
+            (true, _) => " by retrying",
+            (_, true) => " with a timeout",
+            _ => "",
+        };
         rows.push(("wants", format!("{name}{}{timed}{held_by}", access(want.access))));
     } else if let Some(doing) = &thread.doing {
         rows.push(("is", doing.clone()));
     }
+    rows.extend(
+        thread
+            .awaits
+            .iter()
+            .take(MAX_SHOWN)
+            .enumerate()
+            .map(|(at, it)| (if at == 0 { "needs" } else { "or" }, it.clone())),
+    );
     if let Some(activity) = &thread.work.activity {
         let user = thread.work.user.map(|user| format!(" from uid {user}")).unwrap_or_default();
         rows.push(("for", format!("{activity}{user}")));
@@ -198,9 +211,39 @@ fn candidate_lines(finding: &Finding) -> Vec<String> {
     lines.collect()
 }
 
-fn victim_lines(finding: &Finding) -> Vec<String> {
+/// The victims that wait for something other than a lock.
+fn awaiting_lines(finding: &Finding) -> Vec<String> {
+    let victims = finding.victims.iter().filter(|it| !it.awaits.is_empty());
+    let groups = victims.into_group_map_by(|it| (&it.process, &it.doing, &it.stack)).into_values();
+    let groups =
+        groups.sorted_by_key(|group| (std::cmp::Reverse(group.len()), group[0].id)).collect_vec();
     let mut lines = Vec::new();
-    if let Some(first) = finding.victims.first().filter(|_| finding.locks.is_empty()) {
+    for group in groups.iter().take(2 * MAX_SHOWN) {
+        let first = group[0];
+        let who = words::list(group.iter().map(|it| it.id.tid), 3);
+        lines.push(format!(
+            "  Waiting: {who} of {}, {}",
+            first.process,
+            first.doing.as_deref().unwrap_or("asleep")
+        ));
+        lines.extend(first.awaits.iter().take(MAX_SHOWN).map(|it| format!("    needs {it}")));
+        lines.extend(
+            first
+                .stack
+                .iter()
+                .map(|stack| format!("    in {}", stack_text::line_with_call(stack, 4))),
+        );
+    }
+    let rest: usize = groups.iter().skip(2 * MAX_SHOWN).map(Vec::len).sum();
+    lines.extend((rest > 0).then(|| format!("  Waiting: {rest} more elsewhere")));
+    lines
+}
+
+fn victim_lines(finding: &Finding) -> Vec<String> {
+    let mut lines = awaiting_lines(finding);
+    if let Some(first) =
+        finding.victims.first().filter(|_| finding.locks.is_empty() && lines.is_empty())
+    {
         let threads = words::count(finding.victims.len(), "thread");
         lines.push(format!("  Behind it: {threads} of {} ({}).", first.process, first.id.pid));
     }
@@ -212,7 +255,13 @@ fn victim_lines(finding: &Finding) -> Vec<String> {
             .iter()
             .filter(|it| it.wants.as_ref().is_some_and(|it| it.lock.is(&lock.label)));
         let place = |thread: &&ThreadFacts| {
-            let stack = thread.stack.as_ref().map(|stack| stack_text::line(stack, 3));
+            // Only the call says which of libc's locks it is.
+            let line = if lock.label.kind == LockKind::Libc {
+                stack_text::line_with_call
+            } else {
+                stack_text::line
+            };
+            let stack = thread.stack.as_ref().map(|stack| line(stack, 3));
             format!(
                 "{}{}",
                 stack.unwrap_or_default(),

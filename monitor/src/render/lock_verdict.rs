@@ -3,7 +3,8 @@
 use super::types::Finding;
 use super::{locks, words};
 use monitor_core::observation::ids::LockKind;
-use monitor_core::observation::lock::Presence;
+use monitor_core::observation::lock::{Place, Presence};
+use monitor_core::outlook::Outlook;
 
 pub fn deadlock(finding: &Finding, roots: usize) -> (String, String) {
     let locks = root_names(finding, roots);
@@ -16,16 +17,16 @@ pub fn deadlock(finding: &Finding, roots: usize) -> (String, String) {
         all if roots == 0 => format!("{} threads wait for each other to end", all.len()),
         all => format!("{} threads wait for each other over {locks}", all.len()),
     };
-    let behind = match finding.victims.len() {
-        0 => String::new(),
-        count => format!(", with {count} more blocked behind"),
-    };
+    let behind = behind(finding);
     let timed = finding.culprits.iter().any(|it| it.wants.as_ref().is_some_and(|want| want.timed));
     let mut advice = String::from(match timed {
-        true => "nothing moves until a timed wait in the cycle gives up.",
+        true => "nothing moves until a timed wait or a retry loop in the cycle gives up.",
         false => "this will not clear by itself; keep this report, then restart the process.",
     });
-    if finding.culprits.iter().flat_map(|it| &it.holds).all(|hold| hold.taken_at.is_none()) {
+    let is_traceable = finding.locks.iter().any(|lock| lock.label.place != Place::File);
+    if is_traceable
+        && finding.culprits.iter().flat_map(|it| &it.holds).all(|hold| hold.taken_at.is_none())
+    {
         advice += " To see where each lock is taken, watch it happen with `monitor record --deep`.";
     }
     (format!("{cycle}{behind}, for {}", words::seconds(finding.blocked_seconds)), advice)
@@ -58,7 +59,13 @@ pub fn abandoned_lock(finding: &Finding, roots: usize) -> (String, String) {
     )
 }
 
-pub fn long_hold(finding: &Finding, roots: usize, is_idle: bool) -> (String, String) {
+pub fn long_hold(
+    finding: &Finding,
+    roots: usize,
+    is_idle: bool,
+    outlook: Outlook,
+    awaits_own_process: bool,
+) -> (String, String) {
     let Some(holder) = finding.culprits.first() else { return Default::default() };
     let whole_process = holder.holds.iter().any(|hold| hold.presence == Presence::SomeThread);
     let leaked = holder.holds.iter().any(|hold| hold.leaked);
@@ -76,7 +83,9 @@ pub fn long_hold(finding: &Finding, roots: usize, is_idle: bool) -> (String, Str
     let doing = holder.doing.as_ref().filter(|_| !whole_process);
     let doing = doing.map(|doing| format!(" and is {doing}")).unwrap_or_default();
     let verb = if leaked { "has leaked" } else { "holds" };
-    let advice = if whole_process {
+    let advice = if outlook == Outlook::Stopped {
+        "the holder is stopped, or waits for a process that is. Send that process SIGCONT, detach its debugger, or thaw its cgroup."
+    } else if whole_process && outlook == Outlook::CanAct {
         "this clears when that process unlocks or closes the file."
     } else if leaked {
         "the function that took the lock returned with it held. Look there for a missing unlock."
@@ -84,8 +93,12 @@ pub fn long_hold(finding: &Finding, roots: usize, is_idle: bool) -> (String, Str
         "an idle holder suggests a leaked lock; `monitor record --deep` shows where it is taken."
     } else if is_idle {
         "the holder waits for other work without letting go; check whether that work needs this lock."
-    } else {
+    } else if awaits_own_process {
+        "the holder waits for its own process. If the thread that must answer is one of those that wait for the lock, this is a deadlock."
+    } else if outlook == Outlook::CanAct {
         "this clears when the holder finishes what it is doing; start there."
+    } else {
+        "whether the holder's own wait can end is unknown; start there."
     };
     let locks = root_names(finding, roots);
     (format!("{who} {verb} {locks}{doing}; {}", waiting(finding)), advice.into())
@@ -166,12 +179,19 @@ pub fn section_clause(finding: &Finding, who_is: &str) -> String {
     format!("; {who_is} mostly {}{place}", section.doing.as_deref().unwrap_or("busy"))
 }
 
+pub fn behind(finding: &Finding) -> String {
+    match finding.victims.len() {
+        0 => String::new(),
+        count => format!(", with {count} more blocked behind"),
+    }
+}
+
 fn root_names(finding: &Finding, roots: usize) -> String {
     words::list(locks::names_in(finding).iter().take(roots), 3)
 }
 
 /// "3 threads have waited up to 12.0 s"
-fn waiting(finding: &Finding) -> String {
+pub fn waiting(finding: &Finding) -> String {
     threads_waited(finding.victims.len(), finding.blocked_seconds)
 }
 

@@ -4,7 +4,7 @@ use super::subjects;
 use super::types::{Finding, Label};
 use monitor_core::observation::ids::LockKind;
 use monitor_core::observation::lock::{Clue, WhyUnknown};
-use monitor_core::observation::lock_name::{ForeignLock, LibcLock, LockName};
+use monitor_core::observation::lock_name::{ForeignLock, LibcLock, LoaderLock, LockName};
 use monitor_core::observation::ranks::LibraryLock;
 use std::collections::HashMap;
 
@@ -13,12 +13,19 @@ pub fn name(name: &LockName) -> String {
 }
 
 /// `noun` takes the place of the lock's kind, in a name that has one.
-fn name_as(name: &LockName, noun: Option<&str>) -> String {
+pub fn name_as(name: &LockName, noun: Option<&str>) -> String {
     let place = match name {
         LockName::Profile(name) => format!("{name} lock"),
         LockName::Symbol { symbol, offset: 0 } => symbol.clone(),
         LockName::Symbol { symbol, offset } => format!("{symbol}+{offset:#x}"),
-        LockName::Loader { offset } => format!("loader lock _rtld_global+{offset:#x}"),
+        LockName::Loader { lock: Some(LoaderLock::Load), .. } => "loader lock _dl_load_lock".into(),
+        LockName::Loader { lock: Some(LoaderLock::LoadWrite), .. } => {
+            "loader lock _dl_load_write_lock".into()
+        }
+        LockName::Loader { lock: Some(LoaderLock::LoadTls), .. } => {
+            "loader lock _dl_load_tls_lock".into()
+        }
+        LockName::Loader { offset, .. } => format!("loader lock _rtld_global+{offset:#x}"),
         LockName::InModule { module, offset, .. } => format!("{module}+{offset:#x}"),
         LockName::Address { address, .. } => format!("{address:#x}"),
         LockName::SharedMemory { offset, file, .. } => {
@@ -102,7 +109,9 @@ pub fn why_unknown(why: &WhyUnknown) -> String {
         WhyUnknown::OwnerUnreadable => "its owner's ID belongs to a process that cannot be read",
         WhyUnknown::OwnerAmbiguous => "threads in several PID namespaces have its owner's ID",
         WhyUnknown::NotVisible => "no process that can be seen from here holds it",
-        WhyUnknown::Withheld => "another user's process holds it",
+        WhyUnknown::CopiedByFork => "a thread that fork did not copy must have held it",
+WhyUnknown::NotProcessShared => "it is free, but it lies in shared memory without PTHREAD_PROCESS_SHARED, so an unlock in another process wakes nobody",
+WhyUnknown::Withheld => "another user's process holds it",
     }
     .into()
 }

@@ -36,6 +36,9 @@ pub fn sentence(note: &Note) -> String {
         Note::CannotProbeRank { cause } => {
             format!("Cannot tell whether MPI calls complete: {cause}.")
         }
+        Note::CannotSeeLockRetries { cause } => format!(
+            "Cannot see tries for file locks that fail ({cause}), so a cycle of such retries is not found."
+        ),
         Note::NoPthreadFunctions { pid } => format!(
             "Pid {pid} has no glibc pthread functions by name, so --deep adds nothing for it."
         ),

@@ -5,6 +5,7 @@ use super::ranking_text::tables;
 use super::types::{Group, Ranking, Report};
 use super::{finding_text, job_text, stack_text, subjects, words};
 use itertools::Itertools;
+use monitor_core::outlook::Outlook;
 use std::collections::BTreeSet;
 
 const MAX_FINDINGS: usize = 10;
@@ -61,10 +62,27 @@ fn all_clear(report: &Report) -> String {
     } else {
         format!("no thread was found blocked on a lock for {limit}")
     };
+    let count = |outlooks: &[Outlook]| {
+        let groups = report
+            .threads
+            .iter()
+            .filter(|it| !it.stopped && it.outlook.is_some_and(|it| outlooks.contains(&it)));
+        groups.map(|group| group.tids.len()).sum::<usize>()
+    };
+    let (unknown, closed) =
+        (count(&[Outlook::Unknown]), count(&[Outlook::SignalOnly, Outlook::Never]));
     match report.contention.as_ref().map(Ranking::mean_waiters) {
         // That can be why the program is slow, so the locks are not ruled out.
         Some(mean) if mean >= NOTABLE_WAITERS => format!(
             "CONTENTION ONLY  {processes}  {detail}, but on average {mean:.1} threads waited for one"
+        ),
+        _ if unknown > 0 => format!(
+            "NO FINDING  {processes}  but the waits of {} were not understood, so a hang is not ruled out",
+            words::count(unknown, "thread")
+        ),
+        _ if closed > 0 => format!(
+            "NO FINDING  {processes}  only a signal can end the waits of {}, which is normal if the program is idle",
+            words::count(closed, "thread")
         ),
         _ => format!("NO LOCK IS AT FAULT  {processes}  {detail}"),
     }
@@ -101,6 +119,23 @@ fn thread_lines(report: &Report, in_full: bool) -> Vec<String> {
         ));
         let stack = group.stack.as_ref().map(|stack| stack_text::line_with_call(stack, frames));
         lines.push(format!("      {who} in {}", stack.unwrap_or("an unknown stack".into())));
+        lines.extend(
+            group
+                .awaits
+                .iter()
+                .take(if in_full { usize::MAX } else { 2 })
+                .map(|it| format!("      needs {it}")),
+        );
+        lines.extend(match group.outlook.filter(|_| !group.stopped) {
+            Some(Outlook::Stopped) => {
+                Some("      The chain of waits ends at a stopped process.".into())
+            }
+            Some(Outlook::Unknown) => Some("      Who can end this wait is unknown.".into()),
+            Some(Outlook::SignalOnly | Outlook::Never) if report.findings.is_empty() => {
+                Some("      Only a signal can end this wait.".into())
+            }
+            _ => None,
+        });
     }
     let hidden = report.threads.len().saturating_sub(groups);
     lines.extend((hidden > 0).then(|| format!("  {hidden} more groups; --threads lists them.")));

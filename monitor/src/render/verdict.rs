@@ -1,7 +1,7 @@
 //! A finding's summary and advice.
 
 use super::types::Finding;
-use super::{daemon_verdict, job_verdict, lock_verdict, subjects, words};
+use super::{daemon_verdict, job_verdict, lock_verdict, subjects, wait_verdict, words};
 use monitor_core::form::Wording;
 use monitor_core::report::verdict::Verdict;
 
@@ -11,8 +11,8 @@ pub fn wording(verdict: &Verdict, finding: &Finding) -> Wording {
         Verdict::Crash { holds_traced } => crash(finding, *holds_traced),
         Verdict::Deadlock { roots } => lock_verdict::deadlock(finding, *roots),
         Verdict::AbandonedLock { roots } => lock_verdict::abandoned_lock(finding, *roots),
-        Verdict::LongHold { roots, holder_is_idle } => {
-            lock_verdict::long_hold(finding, *roots, *holder_is_idle)
+        Verdict::LongHold { roots, holder_is_idle, outlook, awaits_own_process } => {
+            lock_verdict::long_hold(finding, *roots, *holder_is_idle, *outlook, *awaits_own_process)
         }
         Verdict::Starvation { roots, by_readers } => {
             lock_verdict::starvation(finding, *roots, *by_readers)
@@ -34,9 +34,27 @@ pub fn wording(verdict: &Verdict, finding: &Finding) -> Wording {
         Verdict::MpiHang { difference, preloaded } => {
             return job_verdict::mpi_hang(finding, difference.as_ref(), preloaded);
         }
+        Verdict::WaitCycle { roots, objects } => wait_verdict::cycle(finding, *roots, objects),
+        Verdict::NoWaker { roots, objects, in_fork } => {
+            wait_verdict::no_waker(finding, *roots, objects, *in_fork)
+        }
+        Verdict::CopiedByFork => wait_verdict::copied_by_fork(finding),
+        Verdict::CannotEnd => wait_verdict::cannot_end(finding),
+        Verdict::PoolExhausted { requests } => wait_verdict::pool_exhausted(finding, *requests),
+        Verdict::MountStalled { mount, server, is_stopped } => {
+            wait_verdict::mount_stalled(finding, mount, server.as_ref(), *is_stopped)
+        }
+        Verdict::PeerStopped { object } => wait_verdict::peer_stopped(finding, object),
         Verdict::Withheld => withheld(finding),
     };
-    Wording { summary, advice, explanation: Vec::new() }
+    let signal = finding
+        .signal
+        .as_ref()
+        .filter(|_| !matches!(verdict, Verdict::Crash { .. } | Verdict::CannotEnd));
+    let crashed = signal.map(|it| {
+        format!("The process has crashed: one of these threads is in the handler of {}.", it.name)
+    });
+    Wording { summary, advice, explanation: crashed.into_iter().collect() }
 }
 
 fn crash(finding: &Finding, holds_traced: bool) -> (String, String) {

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lockmon_tests::{Lab, Process, Slurm};
+use lockmon_tests::{Lab, Process, Slurm, Subject};
 use xshell::{Cmd, Shell, cmd};
 
 use super::spread::Spread;
@@ -53,6 +53,33 @@ pub fn threads(sh: &Shell) -> Result<()> {
     }
     for ((threads, _), times) in crowds.iter().zip(&times) {
         println!("  {threads:>6} threads  {} ms", Spread::of(times));
+    }
+    println!("  the second takes {} times the first", Spread::of_ratios(&times[1], &times[0]));
+    Ok(())
+}
+
+pub fn descriptors(_: &Shell) -> Result<()> {
+    println!("finding a deadlock over a pipe, among processes with 50 descriptors each");
+    let lab = Lab::exclusive();
+    let subject = Subject::ready(&lab, "pipes.c", "output");
+    let script = "for _ in {1..47}; do exec {fd}< <(:); done; for _ in {1..1000}; do sleep 999 & done; echo ready; wait";
+    let inspect = format!("inspect --pid={} --long-hold=500ms", subject.pid());
+    let (mut crowds, mut times) = (Vec::new(), Vec::new());
+    for processes in [1000, 2000] {
+        crowds.push(lab.start(cmd!(lab.sh, "bash -c {script}")));
+        crowds.iter().for_each(|crowd| _ = crowd.wait_for_line("ready"));
+        sleep(Duration::from_secs(1));
+        let command = lab.monitor(&inspect).ignore_status();
+        let each: Vec<f64> =
+            (0..ROUNDS).map(|_| milliseconds(&command, "DEADLOCK")).collect::<Result<_>>()?;
+        let timed = cmd!(lab.sh, "/usr/bin/time --quiet --format=%M").arg(lab.monitor_path());
+        let peak: f64 = lab.finish(timed.args(inspect.split(' '))).stderr.trim().parse()?;
+        println!(
+            "  {processes:>6} processes  {} ms, at most {:.0} MB resident",
+            Spread::of(&each),
+            peak / 1024.0
+        );
+        times.push(each);
     }
     println!("  the second takes {} times the first", Spread::of_ratios(&times[1], &times[0]));
     Ok(())

@@ -31,15 +31,17 @@ const DEBIAN_PACKAGES: &[&str] = &[
     "slurm-client",
     "slurmctld",
     "slurmd",
+    "time",
 ];
 
 type Benchmark = fn(&Shell) -> Result<()>;
 
 /// Those that are set up as the end-to-end tests are.
-const ON_LABS: [(&str, Benchmark); 6] = [
+const ON_LABS: [(&str, Benchmark); 7] = [
     ("slurm-throughput", controller::throughput),
     ("inspect-stall", inspect::stall),
     ("inspect-threads", inspect::threads),
+    ("inspect-descriptors", inspect::descriptors),
     ("daemon-latency", daemon::latency),
     ("daemon-idle", daemon::idle),
     ("daemon-scale", daemon::scale),

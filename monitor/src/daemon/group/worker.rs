@@ -4,7 +4,7 @@ use super::Handle;
 use super::findings::{Context, Notices};
 use super::members::Members;
 use super::pace::{BUSY_PAUSE, Pace};
-use crate::collect::look::Detail;
+use crate::collect::detail::Detail;
 use crate::daemon::config::{Config, Settings};
 use crate::daemon::discovery::{Claims, GroupKind};
 use crate::daemon::metrics::labels;

@@ -38,7 +38,7 @@ pub fn backlog(tid: u32) -> Option<Backlog> {
     Some(Backlog { requests: ages.len(), oldest: ages.into_iter().max()? })
 }
 
-fn age_of_data(socket: &InetResponse) -> Option<Duration> {
+pub(super) fn age_of_data(socket: &InetResponse) -> Option<Duration> {
     socket.nlas.iter().find_map(|attribute| {
         let Nla::TcpInfo(info) = attribute else { return None };
         let milliseconds = u32::from_ne_bytes(*info.get(LAST_DATA_RECEIVED..)?.first_chunk()?);

@@ -1,5 +1,6 @@
 //! Who is at the other end of a process's socket.
 
+pub mod connections;
 mod diag;
 pub mod listeners;
 

@@ -51,5 +51,6 @@ impl Page {
             (None, Some(doing)) => self.fact("is", Line::plain(doing).then(work)),
             (None, None) => {}
         }
+        thread.awaits.iter().for_each(|it| self.fact("needs", Line::plain(it)));
     }
 }

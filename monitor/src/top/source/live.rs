@@ -3,7 +3,7 @@
 use super::process_scan::ProcessScan;
 use super::trend::Trends;
 use super::{Source, tables};
-use crate::collect::look::Detail;
+use crate::collect::detail::Detail;
 use crate::probes::Level;
 use crate::process::clock;
 use crate::render::convert::ToText;

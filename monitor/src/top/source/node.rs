@@ -2,7 +2,7 @@
 
 use super::process_scan::ProcessScan;
 use super::{Access, Depth, Source};
-use crate::collect::look::Detail;
+use crate::collect::detail::Detail;
 use crate::process::{environment, table};
 use crate::render::convert::ToText;
 use crate::render::types::{Finding, Report};

@@ -93,7 +93,12 @@ impl Pieces {
             let wants = group.lock.as_ref().map(|(label, access)| {
                 self.lock(group.pid, label).waiters.push(id);
                 let lock = LockRef::to(label);
-                WantFacts { lock, access: *access, seconds: group.seconds.0, timed: false }
+                WantFacts {
+                    lock,
+                    access: *access,
+                    seconds: group.seconds.0,
+                    ..WantFacts::default()
+                }
             });
             let facts = ThreadFacts {
                 id,
@@ -101,6 +106,12 @@ impl Pieces {
                 name: if let [only] = &group.names[..] { only.clone() } else { String::new() },
                 process: process.map(|process| process.name.clone()).unwrap_or_default(),
                 doing: Some(group.doing.clone()),
+                // As with the names, it is not said which thread needs what.
+                awaits: if group.tids.len() == 1 || group.awaits.len() == 1 {
+                    group.awaits.clone()
+                } else {
+                    Vec::new()
+                },
                 stack: group.stack.clone(),
                 wants,
                 ..ThreadFacts::default()

@@ -60,7 +60,7 @@ pub fn of(fill: impl Fn(Scene) -> Scene) -> Picture {
         version: VERSION,
         findings: rules::evaluate(&snapshot, thresholds),
         processes: snapshot.seen.processes.values().cloned().collect(),
-        threads: monitor_core::report::threads::group(&snapshot),
+        threads: monitor_core::report::threads::group(&snapshot, thresholds),
         contention: Some(contention::rank(&past, 60 * SECOND, Duration::ZERO)),
         ..Default::default()
     }

@@ -61,10 +61,12 @@ pub fn sheet(picture: &Picture) -> Sheet {
     sure.into_iter().for_each(|root| tree.root(root));
     awaited().filter(|lock| lock.holders.is_empty()).for_each(|lock| tree.unknown_root(lock));
     doubtful.into_iter().for_each(|root| tree.root(root));
+    let others = picture.tables.threads.iter().map(|thread| &thread.facts);
+    others.filter(|it| !it.awaits.is_empty()).for_each(|root| tree.root(root));
     Sheet {
         columns: COLUMNS.into(),
         rows: tree.rows(),
-        empty: "No thread is waiting for a lock.".into(),
+        empty: "No thread is waiting for a lock, or has waited long for another.".into(),
         is_tree: true,
         ..Sheet::default()
     }
@@ -99,6 +101,7 @@ impl<'a> Tree<'a> {
         }
         let doing = match &thread.doing {
             _ if is_gone(thread) => "is gone".into(),
+            _ if let Some(first) = thread.awaits.first() => format!("needs {first}"),
             // The last row of its cycle says what it waits for.
             _ if self.culprits.get(&thread.id) == Some(&Kind::Deadlock) => String::new(),
             Some(doing) => format!("is {doing}"),
@@ -193,7 +196,8 @@ impl<'a> Tree<'a> {
                 }
                 Branch::Waiters(group) => {
                     let verb = if group[0].wants.is_some() { "blocks " } else { "awaited by " };
-                    self.threads(&group, lead + verb, &indent, "");
+                    let needs = group[0].awaits.first().map(|it| format!("needs {it}"));
+                    self.threads(&group, lead + verb, &indent, &needs.unwrap_or_default());
                 }
             }
         }

@@ -1,0 +1,65 @@
+//! Waits on conditions, semaphores, barriers and futures, which have no owner.
+
+use super::look::Look;
+use super::{parties, waits};
+use monitor_core::Time;
+use monitor_core::observation::activity::IdleWait;
+use monitor_core::observation::ids::{LockId, LockKind, ThreadId};
+use monitor_core::observation::lock_name::LockName;
+use monitor_core::observation::resource::{Futex, Object, Resource};
+use monitor_core::primitives::runtimes;
+use monitor_ebpf::futex;
+
+/// A thread sleeps on a word somewhere within one of these. Which word differs between releases.
+const MAX_OBJECT_BYTES: u64 = 48;
+
+/// None if the wait is not understood. Empty for an idle thread of a process that can act.
+pub fn resolve(
+    look: &mut Look,
+    id: ThreadId,
+    kind: IdleWait,
+    since: Time,
+) -> Option<Vec<Resource>> {
+    if matches!(kind, IdleWait::Futex | IdleWait::Join) {
+        return None;
+    }
+    let (call, sample) = (look.reading(id)?.syscall?.futex_wait()?, look.sample(id)?);
+    let target = look.targets.get_mut(&id.pid)?;
+    let lock = target.lock_id(look.tools, call.address);
+    let path = target.space.mapping(call.address).map(|it| it.path.clone()).unwrap_or_default();
+    let (is_anonymous, is_shared) = (path.starts_with("/dev/zero"), call.op & futex::PRIVATE == 0);
+    let wakers = match lock {
+        LockId::Shared { device, inode, .. } if is_shared => {
+            parties::sharers(look, id.pid, (device, inode), is_anonymous, since)
+        }
+        _ => parties::wakers(look, [id.pid], true),
+    };
+    // Only a holder, or a thread that one joins, has been described by now.
+    let is_awaited = look.seen.threads.get(&id)?.doing.is_some();
+    if wakers.can_act() && kind != IdleWait::Barrier && !is_awaited {
+        return Some(Vec::new());
+    }
+    let target = look.targets.get_mut(&id.pid)?;
+    let size = match kind {
+        IdleWait::Barrier | IdleWait::OpenMpPool => {
+            let memory = waits::futex_memories(target.memory(), &[call.address]).pop()??;
+            Some(runtimes::barrier_size(&memory, &sample.stack, target.program.libc)?)
+        }
+        _ => None,
+    };
+    let name = match target.label(look.tools, call.address, LockKind::Foreign).name {
+        LockName::Symbol { symbol, offset: ..MAX_OBJECT_BYTES } => {
+            LockName::Symbol { symbol, offset: 0 }
+        }
+        name => name,
+    };
+
+    let is_named = is_shared
+        && matches!(lock, LockId::Shared { .. })
+        && !is_anonymous
+        && target.is_linked(call.address);
+    Some(vec![Resource {
+        object: Object::Futex(Futex { kind, id: lock, name, size, is_named }),
+        wakers,
+    }])
+}

@@ -1,0 +1,148 @@
+//! For each thread that has slept past the threshold on something other than a lock: what that
+//! is, and who could wake it.
+
+use super::detail::Detail;
+use super::look::Look;
+use super::sleeps::Sleep;
+use super::thread_state::Resolved;
+use super::{descriptor_waits, futex_waits, mount_waits, parties, peers, stacks};
+use crate::process::memory::Memory;
+use crate::process::{descriptors, table};
+use anyhow::Result;
+use itertools::Itertools;
+use monitor_core::Time;
+use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::resource::{Object, Resource, Sent, Wakers};
+use monitor_core::observation::thread::{State, Thread, Wait};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// What was found is kept for less than the threshold, so any thread that has moved since then does
+/// not yet count as asleep.
+const MAX_TTL: Duration = Duration::from_secs(10);
+/// Processes that are looked at only for the sake of these waits. A chain into any other ends as unknown.
+const MAX_FOLLOWED: usize = 64;
+const MAX_TTL_WHEN_ASKED: Duration = Duration::from_millis(500);
+
+pub fn resolve(look: &mut Look) -> Result<()> {
+    let is_due = |thread: &&Thread| {
+        thread
+            .asleep_since
+            .is_some_and(|since| look.seen.at.saturating_sub(since) >= look.resolve_after)
+            && !thread.is_suspended()
+            && !matches!(thread.wait, Some(Wait::Lock(_) | Wait::End { joins: true, .. }))
+    };
+    let due = look.seen.threads.values().filter(is_due).map(|thread| thread.id).collect_vec();
+    let (mut wanted_stacks, mut watched, mut followed) =
+        (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for id in due {
+        let Some(resolved) = cached(look, id).or_else(|| resolve_one(look, id)) else { continue };
+        for pid in resolved.follow {
+            let is_watched = look.seen.processes.get(&pid).is_some_and(|it| !it.followed);
+            if is_watched || followed.len() < MAX_FOLLOWED {
+                look.needed.insert(pid);
+                if is_watched { &mut watched } else { &mut followed }.insert(pid);
+            }
+        }
+        if resolved.resources.iter().any(is_notable) {
+            wanted_stacks.push(id);
+        }
+        if let Some(thread) = look.seen.threads.get_mut(&id) {
+            thread.resources = resolved.resources;
+        }
+    }
+    // All the threads of a process that cannot act matter, and so do those of a server that is behind.
+    let has_backlog = |it: &Resource| matches!(&it.object, Object::Socket(it) if matches!(it.accepted_from, Some((_, Some(_)))));
+    let servers = look.seen.threads.values().filter(|it| it.resources.iter().any(has_backlog));
+    let whole = servers.map(|thread| thread.id.pid).dedup().chain(watched).chain(followed).unique();
+    let asleep =
+        whole.flat_map(|pid| look.seen.threads_of(pid)).filter(|it| it.state != State::Running);
+    wanted_stacks.extend(asleep.map(|it| it.id));
+    stacks::capture(look, wanted_stacks.into_iter().sorted().dedup())
+}
+
+/// Whether it could be part of a finding.
+pub fn is_notable(resource: &Resource) -> bool {
+    match &resource.object {
+        Object::Mount { .. } => true,
+        Object::Socket(it)
+            if it.sent != Sent::Read || matches!(it.accepted_from, Some((_, Some(_)))) =>
+        {
+            true
+        }
+        _ => !resource.parties().is_empty() && !resource.wakers.can_act(),
+    }
+}
+
+fn cached(look: &Look, id: ThreadId) -> Option<Resolved> {
+    let ttl = match look.detail {
+        Detail::Routine => look.resolve_after.min(MAX_TTL),
+        Detail::Locks => (look.resolve_after / 2).min(MAX_TTL),
+        Detail::AllThreads => (look.resolve_after / 2).min(MAX_TTL_WHEN_ASKED),
+    };
+    let resolved = look.state(id)?.resolved.as_ref();
+    resolved
+        .filter(|it| it.detail >= look.detail && look.seen.at < it.recheck_at.min(it.at + ttl))
+        .cloned()
+}
+
+fn resolve_one(look: &mut Look, id: ThreadId) -> Option<Resolved> {
+    look.recheck_at = Time::MAX;
+    let (state, thread) = (look.state(id)?, look.seen.threads.get(&id)?);
+    let (sleep, since) = (Sleep::of(state.reading.syscall), thread.asleep_since?);
+    let memory = Memory { pid: id.pid, tid: id.tid };
+    let (mut follow, is_awaited) = (Vec::new(), thread.doing.is_some());
+
+    let found = match (sleep, thread.wait.clone()) {
+        (Sleep::Outside, _) => return None,
+        (Sleep::Lock, Some(Wait::Idle(kind))) => futex_waits::resolve(look, id, kind, since),
+        // Its stack is taken once two looks have shown the same sleep.
+        (Sleep::Lock, _) if state.sample.is_none() && !state.slept_through => return None,
+        (Sleep::Lock, _) => None,
+        (Sleep::Child(inner_pid), _) => {
+            let children = peers::Children { parent: id.pid }.matching(inner_pid);
+            Some(vec![Resource {
+                object: Object::Child,
+                wakers: parties::wakers(look, children, true),
+            }])
+        }
+        (Sleep::Connect(fd), _) => descriptors::protocol(id.pid, id.tid, fd)
+            .filter(|name| name.starts_with("TCP"))
+            .map(|_| Vec::new()),
+        _ => {
+            let channel = table::wait_channel(id.tid);
+            let on_descriptors = |look: &mut Look, follow| {
+                descriptor_waits::resolve(look, memory, sleep, since, channel.as_deref(), follow)
+            };
+            match channel.as_deref() {
+                Some(name) if name.contains("userfault") => {
+                    Some(vec![descriptor_waits::user_fault(look, memory, since)])
+                }
+                _ => on_descriptors(look, &mut follow)
+                    .or_else(|| mount_waits::resolve(look, id, since, channel.as_deref())),
+            }
+        }
+    };
+    let resources =
+        found.unwrap_or_else(|| vec![Resource { object: Object::Other, wakers: Wakers::Unknown }]);
+    // A server's idle connections are many, and are followed only on request or for a lock's holder.
+    let is_idle_connection = |it: &Resource| {
+        matches!(&it.object, Object::Socket(socket) if socket.accepted_from.is_some())
+            && !it.object.holds_up_work()
+    };
+    let is_wanted = is_awaited
+        || look.detail == Detail::AllThreads
+        || !resources.iter().all(is_idle_connection);
+    if is_wanted && !resources.iter().any(|it| it.wakers.can_act()) {
+        follow.extend(resources.iter().flat_map(Resource::parties).filter_map(|party| party.pid()));
+    }
+    let resolved = Resolved {
+        at: look.seen.at,
+        detail: look.detail,
+        recheck_at: look.recheck_at,
+        resources,
+        follow,
+    };
+    look.targets.get_mut(&id.pid)?.threads.get_mut(&id.tid)?.resolved = Some(resolved.clone());
+    Some(resolved)
+}
