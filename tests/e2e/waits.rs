@@ -20,6 +20,9 @@ mod descriptors {
         leaked_write_end_in_epoll: [late] Case::new("pipes.c", "leak epoll");
         eventfd_cycle: [late] Case::new("pipes.c", "eventfd");
         stopped_reader: [late, daemon] Case::new("pipes.c", "stopped");
+        stopped_reader_in_poll: [late] Case::new("pipes.c", "stopped poll");
+        lifeline: [late] Case::new("pipes.c", "lifeline");
+        fifo_with_two_names: [late] Case::new("pipes.c", "linked fifo");
         self_pipe: [late] Case::new("pipes.c", "leak handler");
         fifo_kept_open: [late] Case::new("pipes.c", "leak fifo");
         slow_reader: [late] Case::new("pipes.c", "slow");
@@ -34,6 +37,7 @@ mod descriptors {
         pool_used_up_by_tcp: [late, daemon] Case::new("sockets.c", "pool tcp");
         pool_with_a_spare: [late] Case::new("sockets.c", "spare tcp");
         idle_pair: [late] Case::new("sockets.c", "idle");
+        idle_event_loops: [late] Case::new("sockets.c", "idle edge");
         user_fault: [late] Case::new("user_fault.c", "");
     }
 }
@@ -79,6 +83,7 @@ mod ending {
         masked_fault_handler: [late] Case::new("ending.c", "fault masked");
         abort_handler: [late] Case::new("ending.c", "abort");
         busy_exit_handler: [late, waits] Case::new("ending.c", "busy");
+        exit_handler_awaits_pager: [late] Case::new("ending.c", "pager");
         harmless_handler: [late] Case::new("ending.c", "handling");
     }
 }

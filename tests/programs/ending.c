@@ -7,6 +7,7 @@
    abort     the same after abort
  Variants that are no hang:
    busy      an exit handler keeps writing to a reader that keeps up
+      pager     an exit handler waits for its child
    handling  a thread sleeps in the handler of a signal that is not fatal
 */
 #include "case.h"
@@ -39,8 +40,12 @@ FRAME static void close_transport(void)
 {
     bool polls = case_is("polls");
 
+    if (case_is("pager") && case_fork() == 0)
+        execlp("sleep", "sleep", "300", NULL);
     case_culprit();
     case_ready();
+    if (case_is("pager"))
+        wait(NULL);
     while (polls)
         case_nap_ms(20);
     case_is("busy") ? flush_results() : (void)pthread_join(worker, NULL);
@@ -69,8 +74,8 @@ int main(void)
     struct sigaction action = {.sa_sigaction = on_signal};
 
     case_start();
-    if (case_is("exit") || case_is("busy")) {
-        case_say("kind: %s; words: called exit, close_transport", case_is("busy") ? "none" : "stalled");
+    if (case_is("exit") || case_is("busy") || case_is("pager")) {
+        case_say("kind: %s; words: called exit, close_transport", case_is("exit") ? "stalled" : "none");
         sem_init(&never_posted, 0, 0);
         if (!case_is("polls"))
             worker = case_thread(await_work, NULL);

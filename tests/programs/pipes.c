@@ -13,6 +13,8 @@
    handler   the processes catch SIGTERM, which leaves a reader or an eventfd's waiter a way out
  Variants that do not:
    slow      the reader of a full pipe takes a few bytes now and then
+      lifeline  a child that catches a signal reads a pipe to learn of its parent's end, and the parent waits for it
+   linked    the reader of a full FIFO has it open under another name
    reused    a reader's descriptor is closed, and its number given to a pipe that only this process has
 */
 #include "case.h"
@@ -109,8 +111,37 @@ FRAME static void feed_reader(int ends[2], bool stops)
     } else {
         case_say("kind: none");
     }
+    if (case_is("poll")) {
+        int idle[2];
+        CHECK(pipe(idle) == 0 && fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0);
+        print_listing(ends[1]);
+        case_ready();
+        poll((struct pollfd[]){{.fd = idle[0], .events = POLLIN}, {.fd = ends[1], .events = POLLOUT}}, 2, -1);
+    }
     case_ready();
     print_listing(ends[1]);
+}
+
+FRAME static void supervise(int ends[2], bool by_link)
+{
+    pid_t child = case_fork();
+
+    if (child == 0 && by_link) {
+        close(ends[0]);
+        print_listing(ends[1]);
+    } else if (child == 0) {
+        signal(SIGUSR1, on_terminate);
+        close(ends[1]);
+        CHECK(read(ends[0], block, 1) == 0);
+    }
+    if (by_link && case_fork() == 0) {
+        CHECK(link("listing", "other") == 0 && open("other", O_RDONLY) >= 0);
+        close(ends[0]);
+        case_park();
+    }
+    case_say("kind: none");
+    case_ready();
+    waitpid(child, NULL, 0);
 }
 
 FRAME static void *await_event(void *index)
@@ -148,6 +179,8 @@ int main(void)
         collect_output(ends);
     if (case_is("stopped") || case_is("slow"))
         feed_reader(ends, case_is("stopped"));
+    if (case_is("lifeline") || case_is("linked"))
+        supervise(ends, case_is("linked"));
     if (case_is("reused"))
         reuse_descriptor(ends);
 

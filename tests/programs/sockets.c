@@ -8,12 +8,13 @@
    pool      both workers read from clients that fell silent, while a third request lies unread
  Variants that do not:
    spare     as pool, with a worker to spare and no third request
-   idle      two processes read from each other
+   idle      two processes read from each other; with "edge", in edge-triggered epoll sets
  With locked:
    listening another thread accepts connections, so the deadlock cannot be proved
 */
 #include "case.h"
 #include <netinet/in.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -106,6 +107,8 @@ FRAME static void converse(bool floods)
 {
     bool is_client = case_fork() == 0;
     int fd = is_client ? dial() : accept(listener, NULL, NULL);
+    struct epoll_event event = {.events = EPOLLIN | EPOLLOUT | EPOLLET};
+    int set = case_is("edge") ? epoll_create1(0) : -1;
 
     close(listener);
     case_culprit();
@@ -114,6 +117,8 @@ FRAME static void converse(bool floods)
         case_await(2);
         case_ready();
     }
+    while (set >= 0 && (epoll_ctl(set, EPOLL_CTL_ADD, fd, &event) == 0 || errno == EEXIST))
+        epoll_wait(set, &event, 1, -1);
     while ((floods ? write(fd, block, sizeof block) : read(fd, block, 1)) > 0)
         continue;
 }

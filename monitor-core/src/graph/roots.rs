@@ -125,10 +125,8 @@ impl Component<'_> {
             core.iter().all(|it| self.graph.outlook(Node::Thread(it.id)) == Outlook::Never);
         let was_killed = kind == RootKind::Abandoned
             && resources().flat_map(Resource::parties).any(|party| party.has_killed_child);
-        let has_unread_data = core.iter().flat_map(|it| &it.resources).any(|it| {
-            matches!(it.object, Object::Pipe { .. } | Object::Socket(_))
-                && it.object.holds_up_work()
-        });
+        let has_unread_data =
+            core.iter().flat_map(|it| &it.resources).any(|it| it.object.has_unread_data());
         let is_hung = self.has_lock_waiter()
             || was_killed
             || has_unread_data

@@ -150,7 +150,7 @@ impl WaitGraph {
                 self.add_end(from, Outlook::CanAct);
             }
         } else if overdue {
-            thread.resources.iter().for_each(|it| self.add_resource(snapshot, from, it));
+            thread.resources.iter().for_each(|it| self.add_resource(snapshot, thread, it));
         }
     }
 
@@ -192,9 +192,9 @@ impl WaitGraph {
         Some(node)
     }
 
-    fn add_resource(&mut self, snapshot: &Snapshot, from: Node, resource: &Resource) {
-        let parties = resource.parties();
-        if resource.may_end_by_signal() {
+    fn add_resource(&mut self, snapshot: &Snapshot, thread: &Thread, resource: &Resource) {
+        let (from, parties) = (Node::Thread(thread.id), resource.parties());
+        if resource.may_end_unaided(thread.has_handler) {
             self.add_end(from, Outlook::SignalOnly);
         }
         match (&resource.wakers, &resource.object) {

@@ -1,10 +1,10 @@
 //! What a sleeping thread waits for, if that is no lock, and who could wake it.
 
 use super::activity::{Activity, IdleWait, Mount, ProcessRef};
-use super::daemon::Backlog;
 use super::ids::LockId;
 use super::lock_name::LockName;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Resource {
@@ -127,17 +127,17 @@ impl Resource {
         }
     }
 
-    /// Whether the wait could end without any thread's help: through a signal handler, the kernel,
-    /// or a process that opens the object later.
-    pub fn may_end_by_signal(&self) -> bool {
-        let has_handler = self.parties().iter().any(|party| party.has_handler);
+    /// Whether the wait could end without any thread's help: through a signal handler, the kernel, or a
+    /// process that opens the object later. `is_interruptible`: the waiter's own process has a handler.
+    pub fn may_end_unaided(&self, is_interruptible: bool) -> bool {
+        let has_handler = is_interruptible || self.parties().iter().any(|party| party.has_handler);
         match &self.object {
             object if object.holds_up_work() => false,
             Object::Pipe { path, .. } => has_handler || path.is_some(),
             Object::Socket(_) => has_handler,
             Object::EventFd { kernel_may_write, .. } => has_handler || *kernel_may_write,
             Object::Futex(it) => it.is_named || it.kind == IdleWait::Semaphore && has_handler,
-            _ => false,
+            Object::UserFault | Object::Child | Object::Mount { .. } | Object::Other => false,
         }
     }
 }
@@ -157,11 +157,25 @@ impl Object {
     /// Whether the wait shows work that has begun and cannot go on. An idle thread's does not.
     pub fn holds_up_work(&self) -> bool {
         match self {
-            Self::Pipe { direction, .. } => *direction == Direction::Write,
-            Self::Socket(it) => it.direction == Direction::Write || it.sent != Sent::Read,
+            Self::Pipe { .. } | Self::Socket(_) | Self::EventFd { .. } | Self::Other => {
+                self.has_unread_data()
+            }
             Self::Futex(it) => it.kind == IdleWait::Barrier,
             Self::UserFault | Self::Child | Self::Mount { .. } => true,
-            Self::EventFd { .. } | Self::Other => false,
+        }
+    }
+
+    /// The waiter has sent something that the other side has not taken.
+    pub fn has_unread_data(&self) -> bool {
+        match self {
+            Self::Pipe { direction, .. } => *direction == Direction::Write,
+            Self::Socket(it) => it.direction == Direction::Write || it.sent != Sent::Read,
+            Self::EventFd { .. }
+            | Self::UserFault
+            | Self::Child
+            | Self::Futex(_)
+            | Self::Mount { .. }
+            | Self::Other => false,
         }
     }
 }
@@ -173,4 +187,11 @@ impl Party {
             ProcessRef::Withheld => None,
         }
     }
+}
+
+/// Requests that have reached a server's port, and that it has not read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Backlog {
+    pub requests: usize,
+    pub oldest: Duration,
 }

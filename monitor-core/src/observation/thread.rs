@@ -25,6 +25,8 @@ pub struct Thread {
     pub was_on_futex: bool,
     /// Any one of these would wake it. Only for a sleep past the threshold that is no wait for a lock or a join.
     pub resources: Vec<Resource>,
+    /// Its process catches a signal that could interrupt the wait. Only known if no waker can plainly act.
+    pub has_handler: bool,
     pub ending: Option<Ending>,
     pub doing: Option<Activity>,
     pub stack: Option<Arc<Stack>>,

@@ -1,9 +1,8 @@
 //! What a rule concluded, beyond the threads and locks that its finding lists.
 
 use crate::observation::activity::{Activity, Mount, ProcessRef};
-use crate::observation::daemon::Backlog;
 use crate::observation::lock_name::LockName;
-use crate::observation::resource::Object;
+use crate::observation::resource::{Backlog, Object};
 use crate::outlook::Outlook;
 use std::time::Duration;
 

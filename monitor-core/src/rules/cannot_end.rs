@@ -3,6 +3,7 @@
 use super::common;
 use crate::Time;
 use crate::history::snapshot::Snapshot;
+use crate::observation::activity::{Activity, Descriptor, DescriptorOperation};
 use crate::observation::crash::Signal;
 use crate::observation::ids::ThreadId;
 use crate::observation::thread::Ending;
@@ -53,7 +54,8 @@ pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds, findings: &mut Vec<
         }
         findings.extend(common::stall(snapshot, &[thread], &[], Verdict::CannotEnd).map(
             |finding| Finding {
-                inferred: signal(&id).is_none() && snapshot.waited(id) < thresholds.long_hold,
+                // Unless nothing can wake what it waits for, the handler may only be slow.
+                inferred: signal(&id).is_none() && victims.is_empty(),
                 signal: signal(&id),
                 blocked_seconds: snapshot.age(since).as_secs_f64(),
                 victims,
@@ -63,16 +65,35 @@ pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds, findings: &mut Vec<
     }
 }
 
-/// Each with the time since which it has got no further. A rank in `MPI_Finalize` waits for the others.
+/// Each with the time since which it has got no further.
 pub fn candidates(snapshot: &Snapshot) -> impl Iterator<Item = (ThreadId, Time)> {
-    let is_waiting_rank = |id: &ThreadId| {
-        let job = snapshot.seen.processes.get(&id.pid).and_then(|process| process.job.as_ref());
-        job.is_some_and(|job| job.mpi)
-            && matches!(snapshot.seen.threads[id].ending, Some(Ending::Exit { .. }))
+    let counts = |id: &ThreadId| {
+        let thread = &snapshot.seen.threads[id];
+        // A rank in `MPI_Finalize` waits for the others.
+        let is_rank = snapshot
+            .seen
+            .processes
+            .get(&id.pid)
+            .and_then(|it| it.job.as_ref())
+            .is_some_and(|job| job.mpi);
+        !matches!(thread.ending, Some(Ending::Exit { .. }))
+            || !is_rank && !thread.doing.as_ref().is_some_and(may_await_user)
     };
-    snapshot
-        .endings
-        .iter()
-        .filter(move |(id, _)| !is_waiting_rank(id))
-        .map(|(id, it)| (*id, it.since))
+    snapshot.endings.iter().filter(move |(id, _)| counts(id)).map(|(id, it)| (*id, it.since))
+}
+
+/// Programs wait at exit for their pager to read their output, or to end, or for a key.
+fn may_await_user(doing: &Activity) -> bool {
+    let is_device =
+        |it: &Descriptor| matches!(it, Descriptor::File(file) if file.path.starts_with("/dev/"));
+    match doing {
+        Activity::WaitingForChild { .. }
+        | Activity::OnDescriptor {
+            operation: DescriptorOperation::Write,
+            descriptor: Descriptor::Pipe { .. } | Descriptor::Socket { .. },
+        } => true,
+        Activity::OnDescriptor { descriptor, .. } => is_device(descriptor),
+        Activity::Polling(all) => all.iter().any(is_device),
+        _ => false,
+    }
 }

@@ -93,7 +93,7 @@ pub fn threads_in(findings: &[Finding]) -> BTreeSet<ThreadId> {
     findings.iter().flat_map(|it| it.culprits.iter().chain(&it.victims)).map(|it| it.id).collect()
 }
 
-/// A `stalled` finding about the first of these threads' processes that is watched.
+/// A `stalled` finding about the first of these threads' processes that is watched, and not stopped.
 pub fn stall(
     snapshot: &Snapshot,
     culprits: &[&Thread],
@@ -102,7 +102,8 @@ pub fn stall(
 ) -> Option<Finding> {
     let all = || culprits.iter().chain(victims);
     let processes = all().filter_map(|thread| snapshot.seen.processes.get(&thread.id.pid));
-    let process = processes.min_by_key(|process| process.followed)?;
+    let is_stopped = |pid| snapshot.seen.threads_of(pid).all(Thread::is_suspended);
+    let process = processes.min_by_key(|process| (process.followed, is_stopped(process.pid)))?;
     let facts = |threads: &[&Thread]| {
         threads.iter().map(|it| evidence::thread(snapshot, it.id, Vec::new())).collect()
     };

@@ -6,7 +6,7 @@
 use super::{common, convoy};
 use crate::history::overload::{Overload, is_working, serving};
 use crate::history::snapshot::Snapshot;
-use crate::observation::daemon::Backlog;
+use crate::observation::resource::Backlog;
 use crate::observation::thread::Thread;
 use crate::report::evidence;
 use crate::report::finding::{Finding, Kind};

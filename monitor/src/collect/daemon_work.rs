@@ -10,8 +10,9 @@ use crate::process::{descriptors, handover, table, threads};
 use crate::workloads::{Profile, Stalls};
 use anyhow::Result;
 use itertools::Itertools;
-use monitor_core::observation::daemon::{Backlog, DaemonFacts};
+use monitor_core::observation::daemon::DaemonFacts;
 use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::resource::Backlog;
 use monitor_core::observation::thread::{DaemonWork, Peer, State};
 use std::time::Duration;
 

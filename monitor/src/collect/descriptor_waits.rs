@@ -11,8 +11,9 @@ use crate::process::{clock, descriptors};
 use itertools::Itertools;
 use monitor_core::Time;
 use monitor_core::observation::activity::Activity;
-use monitor_core::observation::daemon::Backlog;
-use monitor_core::observation::resource::{Direction, Object, Resource, Sent, Socket, Wakers};
+use monitor_core::observation::resource::{
+    Backlog, Direction, Object, Resource, Sent, Socket, Wakers,
+};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const USERFAULTFD: &str = "anon_inode:[userfaultfd]";
@@ -39,21 +40,28 @@ pub fn resolve(
         // Another thread may have closed the descriptor since the call began, and its number been reused.
         let is_pipe = matches!(endpoint.kind, Kind::Pipe(_));
         let is_elsewhere = matches!(sleep, Sleep::Descriptor(..))
-            && channel.is_some_and(|it| it.contains("pipe") != is_pipe);
+            && channel.is_some_and(|it| {
+                it.contains("pipe") != is_pipe || it.contains("fuse") || it == "request_wait_answer"
+            });
         let resource = match &endpoint.kind {
             Kind::Outside => return Some(Vec::new()),
             Kind::File | Kind::Unknown => return None,
-            _ if is_elsewhere || is_pipe && has_changed_since(memory, fd, since) => return None,
+            _ if is_elsewhere || is_pipe && !is_plain_pipe(memory, endpoint, since) => return None,
             Kind::Pipe(inode) => {
                 let path = endpoint.link.starts_with('/').then(|| endpoint.link.clone());
-                let wakers = parties::holders(look, since, |all| far_ends(all, endpoint));
+                let wakers = parties::holders(
+                    look,
+                    since,
+                    format!("{direction:?} {}", endpoint.link),
+                    |all| far_ends(all, endpoint, *inode),
+                );
                 Resource { object: Object::Pipe { fd, inode: *inode, direction, path }, wakers }
             }
             Kind::Socket(connection, table) => {
                 socket(look, endpoint, connection, table, since, follow)
             }
             Kind::EventFd(id) => {
-                let wakers = parties::holders(look, since, |all| {
+                let wakers = parties::holders(look, since, format!("eventfd {id}"), |all| {
                     all.eventfd_holders(*id).map(|it| it.pid).collect()
                 });
                 let kernel_may_write = !wakers.can_act() && gives_kernel_eventfds(look, memory);
@@ -72,7 +80,7 @@ pub fn resolve(
 
 /// The kernel does not say which userfaultfd a range belongs to, so any that the process has counts.
 pub fn user_fault(look: &mut Look, memory: Memory, since: Time) -> Resource {
-    let wakers = parties::holders(look, since, |all| {
+    let wakers = parties::holders(look, since, format!("userfaultfd {}", memory.pid), |all| {
         let holders = all
             .holders(USERFAULTFD)
             .map(|it| (it.pid, descriptors::number(it.tid, it.fd, "ino")))
@@ -83,9 +91,9 @@ pub fn user_fault(look: &mut Look, memory: Memory, since: Time) -> Resource {
     Resource { object: Object::UserFault, wakers }
 }
 
-fn far_ends(all: &OpenFiles, pipe: &Endpoint) -> Vec<u32> {
+fn far_ends(all: &OpenFiles, pipe: &Endpoint, inode: u64) -> Vec<u32> {
     let is_far = |(reads, writes)| if pipe.direction == Direction::Read { writes } else { reads };
-    all.holders(&pipe.link)
+    all.holders_of_inode(&pipe.link, inode)
         .filter(|it| descriptors::access(it.tid, it.fd).is_some_and(is_far))
         .map(|it| it.pid)
         .collect()
@@ -99,11 +107,11 @@ fn socket(
     since: Time,
     follow: &mut Vec<u32>,
 ) -> Resource {
-    let users = |all: &OpenFiles, inode: u64| {
-        all.holders(&format!("socket:[{inode}]")).map(|it| it.pid).collect_vec()
-    };
+    let link = |inode: u64| format!("socket:[{inode}]");
+    let users =
+        |all: &OpenFiles, inode: u64| all.holders(&link(inode)).map(|it| it.pid).collect_vec();
     let wakers = match connection.peer {
-        Peer::Local(inode) => parties::holders(look, since, |all| users(all, inode)),
+        Peer::Local(inode) => parties::holders(look, since, link(inode), |all| users(all, inode)),
         Peer::Outside => Wakers::Outside,
         Peer::Unknown => Wakers::Unknown,
     };
@@ -115,7 +123,7 @@ fn socket(
         .collect_vec();
     for client in requests.iter().filter_map(|it| it.client).take(MAX_CLIENTS) {
         let clients = Resource {
-            wakers: parties::holders(look, look.seen.at, |all| users(all, client)),
+            wakers: parties::holders(look, look.seen.at, link(client), |all| users(all, client)),
             ..Resource::default()
         };
         follow.extend(asleep(&clients));
@@ -145,14 +153,19 @@ fn asleep(resource: &Resource) -> impl Iterator<Item = u32> {
         .filter_map(|it| it.pid())
 }
 
-/// A pipe that was made, or written to, after a thread fell asleep is not the one that it sleeps on.
-fn has_changed_since(memory: Memory, fd: i32, since: Time) -> bool {
-    let changed = descriptors::status(memory.pid, memory.tid, fd).map(|it| it.stx_ctime);
-    let changed = changed.and_then(|it| {
-        UNIX_EPOCH.checked_add(Duration::new(it.tv_sec.try_into().ok()?, it.tv_nsec))
-    });
-    let age = changed.and_then(|changed| SystemTime::now().duration_since(changed).ok());
-    age.is_none_or(|age| age + DATING_ERROR < clock::now().saturating_sub(since))
+/// Whether the descriptor is the pipe that the thread sleeps on, and its other end can be found.
+fn is_plain_pipe(memory: Memory, pipe: &Endpoint, since: Time) -> bool {
+    let Some(status) = descriptors::status(memory.pid, memory.tid, pipe.fd) else { return false };
+    // One that was made, or written to, after the thread fell asleep is some other pipe.
+    let changed = Duration::new(status.stx_ctime.tv_sec.max(0) as u64, status.stx_ctime.tv_nsec);
+    let age =
+        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(changed);
+    let is_older = age + DATING_ERROR >= clock::now().saturating_sub(since);
+    // A write end may be polled only to learn that its reader has gone.
+    let fits = descriptors::access(memory.tid, pipe.fd)
+        .is_some_and(|(reads, _)| reads || pipe.direction == Direction::Write);
+    // A FIFO with several names may be open under any of them.
+    is_older && fits && status.stx_nlink <= 1
 }
 
 /// AIO, io_uring, cgroups and many devices signal an eventfd that they have been given.

@@ -38,6 +38,8 @@ pub struct Look<'a> {
     /// Read once in a look, by network namespace and by pid.
     pub connections: HashMap<(PathBuf, Family), Arc<Connections>>,
     pub parties: HashMap<u32, Option<PartyState>>,
+    /// Who has an object open, by its key and the time of the scan.
+    pub holders: HashMap<(String, Time), Arc<[u32]>>,
     /// For the thread that is being resolved: when the answer may change.
     pub recheck_at: Time,
 }

@@ -11,7 +11,6 @@ use monitor_core::observation::activity::{
 };
 use monitor_core::observation::ids::ThreadId;
 use monitor_core::observation::resource::{Object, Resource, Wakers};
-use std::cell::Cell;
 
 /// `channel` is the kernel function that the thread sleeps in.
 pub fn resolve(
@@ -30,13 +29,15 @@ pub fn resolve(
             .and(file_of(doing)),
     }?;
     let mount = file.mount.clone().filter(Mount::has_server)?;
-    let is_stated = Cell::new(true);
+
     let mut wakers = match mount.is_fuse() {
-        true => parties::holders(look, since, |all| fuse_servers(all, &mount, &is_stated)),
+        true => parties::holders(look, since, format!("fuse {}", mount.device), |all| {
+            fuse_servers(all, &mount)
+        }),
         false => Wakers::Unknown,
     };
     if let Wakers::Processes { is_complete, .. } = &mut wakers {
-        *is_complete &= is_stated.get();
+        *is_complete &= servers(&look.tools.open_files).any(|(_, connection)| connection.is_some());
     }
     Some(vec![Resource { object: Object::Mount { mount, reads }, wakers }])
 }
@@ -56,18 +57,20 @@ fn file_of(doing: &Activity) -> Option<(&FilePath, bool)> {
 
 /// Recent kernels say which mount an open `/dev/fuse` serves. On others it is inferred: from there being
 /// one server, or from the command line.
-fn fuse_servers(all: &OpenFiles, mount: &Mount, is_stated: &Cell<bool>) -> Vec<u32> {
-    let servers = all
-        .holders("/dev/fuse")
-        .map(|it| (it.pid, descriptors::number(it.tid, it.fd, "fuse_connection")))
-        .collect_vec();
+fn fuse_servers(all: &OpenFiles, mount: &Mount) -> Vec<u32> {
+    let servers = servers(all).collect_vec();
     let numbers = mount.device.split(':').filter_map(|it| it.parse::<u64>().ok()).collect_tuple();
     let device = numbers.map(|(major, minor)| major << 20 | minor);
-    is_stated.set(servers.iter().any(|(_, connection)| connection.is_some()));
+    let is_stated = servers.iter().any(|(_, connection)| connection.is_some());
     let is_only = servers.iter().map(|(pid, _)| pid).all_equal();
-    let serves = |(pid, connection): &&(u32, Option<u64>)| match is_stated.get() {
+    let serves = |(pid, connection): &&(u32, Option<u64>)| match is_stated {
         true => *connection == device,
         false => is_only || table::command(*pid).split(' ').any(|word| word == mount.path),
     };
     servers.iter().filter(serves).map(|(pid, _)| *pid).collect()
+}
+
+fn servers(all: &OpenFiles) -> impl Iterator<Item = (u32, Option<u64>)> {
+    all.holders("/dev/fuse")
+        .map(|it| (it.pid, descriptors::number(it.tid, it.fd, "fuse_connection")))
 }

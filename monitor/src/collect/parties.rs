@@ -37,6 +37,9 @@ const SHARERS_TTL: Duration = Duration::from_secs(60);
 pub fn wakers(look: &mut Look, pids: impl IntoIterator<Item = u32>, is_complete: bool) -> Wakers {
     let mut parties = Vec::new();
     for pid in pids.into_iter().unique() {
+        if parties.len() > MAX_PARTIES {
+            break;
+        }
         let Some(state) = state(look, pid) else { continue };
         if state.party.acting.is_some() {
             look.recheck_at = look.recheck_at.min(state.acts_until);
@@ -52,14 +55,23 @@ pub fn wakers(look: &mut Look, pids: impl IntoIterator<Item = u32>, is_complete:
 
 /// The same for the processes that `find` gets from a scan of all descriptors. An old scan can show
 /// that someone can act. To show that nobody can, it must be later than their last chance to hand a
-/// descriptor on.
+/// descriptor on. Threads with the same `key` share one call of `find` in a look.
 pub fn holders(
     look: &mut Look,
     waiting_since: Time,
+    key: String,
     find: impl Fn(&OpenFiles) -> Vec<u32>,
 ) -> Wakers {
+    let search = |look: &mut Look, listing: Listing| {
+        let pids = look
+            .holders
+            .entry((key.clone(), listing.at))
+            .or_insert_with(|| find(&look.tools.open_files).into())
+            .clone();
+        wakers(look, pids.iter().copied(), listing.is_complete)
+    };
     let listing = look.tools.open_files.update(Time::ZERO);
-    let found = wakers(look, find(&look.tools.open_files), listing.is_complete);
+    let found = search(look, listing);
     if is_settled(look, &found, listing.at, waiting_since) {
         return found;
     }
@@ -67,7 +79,7 @@ pub fn holders(
         return Wakers::Unknown;
     }
     let listing = look.tools.open_files.update(look.seen.at);
-    wakers(look, find(&look.tools.open_files), listing.is_complete)
+    search(look, listing)
 }
 
 /// The same for the processes that map a file, or the same anonymous memory, as `pid` does.
@@ -109,6 +121,11 @@ pub fn sharers(
         Listing { at, cost: clock::now() - at, is_complete: rustix::process::geteuid().is_root() };
     look.tools.sharers.insert(file, (listing, pids.clone()));
     wakers(look, pids, listing.is_complete)
+}
+
+pub fn has_handler(tid: u32) -> bool {
+    let own = OWN_SIGNALS.iter().fold(0, |all, signal| all | 1 << (signal - 1));
+    table::signals(tid, "SigCgt").is_none_or(|caught| caught & !own != 0)
 }
 
 fn is_settled(look: &Look, found: &Wakers, listed_at: Time, waiting_since: Time) -> bool {
@@ -156,8 +173,9 @@ fn examine(look: &mut Look, pid: u32) -> Option<PartyState> {
     let tid = threads.first()?.0.id.tid;
     let (now, memory) = (look.seen.at, Memory { pid, tid });
     let mut acting: Option<(Time, &Reading)> = None;
-    for (reading, since) in
-        threads.iter().filter(|(it, _)| !matches!(it.state, State::Stopped | State::Frozen))
+    let live = threads.iter().filter(|(it, _)| !matches!(it.state, State::Stopped | State::Frozen));
+    // Descriptors cost most to find out about, and are often not needed.
+    for (reading, since) in live.sorted_by_key(|(it, _)| Sleep::of(it.syscall).is_on_descriptors())
     {
         let overdue_at = since.unwrap_or(now) + look.resolve_after;
         let until = if has_way_out(look, memory, reading) { Time::MAX } else { overdue_at };
@@ -169,7 +187,7 @@ fn examine(look: &mut Look, pid: u32) -> Option<PartyState> {
         }
     }
     let acting = acting.filter(|(_, it)| it.state == State::Running || !freezer::is_frozen(tid));
-    let own = OWN_SIGNALS.iter().fold(0, |all, signal| all | 1 << (signal - 1));
+
     let was_killed = |child: u32| {
         table::stat(child)
             .is_some_and(|it| it.state == 'Z' && it.exit_code.is_some_and(|code| code & 0x7f != 0))
@@ -178,8 +196,7 @@ fn examine(look: &mut Look, pid: u32) -> Option<PartyState> {
         process: peers::reference(pid),
         acting: acting.map(|(_, reading)| activity::of_reading(memory, reading)),
         acting_thread: acting.filter(|_| threads.len() > 1).map(|(_, reading)| reading.id.tid),
-        has_handler: acting.is_none()
-            && table::signals(tid, "SigCgt").is_none_or(|caught| caught & !own != 0),
+        has_handler: acting.is_none() && has_handler(tid),
         is_fork: acting.is_none() && table::is_fork(pid),
         has_killed_child: acting.is_none() && table::children(pid).into_iter().any(was_killed),
     };

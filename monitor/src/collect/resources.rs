@@ -48,7 +48,7 @@ pub fn resolve(look: &mut Look) -> Result<()> {
             wanted_stacks.push(id);
         }
         if let Some(thread) = look.seen.threads.get_mut(&id) {
-            thread.resources = resolved.resources;
+            (thread.resources, thread.has_handler) = (resolved.resources, resolved.has_handler);
         }
     }
     // All the threads of a process that cannot act matter, and so do those of a server that is behind.
@@ -74,6 +74,21 @@ pub fn is_notable(resource: &Resource) -> bool {
     }
 }
 
+/// A thread of the process has waited past the threshold for a lock, and another plainly can act.
+fn is_beside_stuck_lock(look: &Look, pid: u32) -> bool {
+    let is_overdue = |it: &Thread| {
+        it.asleep_since
+            .is_some_and(|since| look.seen.at.saturating_sub(since) >= look.resolve_after)
+    };
+    let has_way_out = |it: &Thread| {
+        it.wait.is_none()
+            && look.reading(it.id).is_some_and(|it| Sleep::of(it.syscall) == Sleep::Outside)
+    };
+    !look.seen.locks.is_empty()
+        && look.seen.threads_of(pid).any(|it| it.lock_wait().is_some() && is_overdue(it))
+        && look.seen.threads_of(pid).any(has_way_out)
+}
+
 fn cached(look: &Look, id: ThreadId) -> Option<Resolved> {
     let ttl = match look.detail {
         Detail::Routine => look.resolve_after.min(MAX_TTL),
@@ -90,7 +105,8 @@ fn resolve_one(look: &mut Look, id: ThreadId) -> Option<Resolved> {
     look.recheck_at = Time::MAX;
     let (state, thread) = (look.state(id)?, look.seen.threads.get(&id)?);
     let (sleep, since) = (Sleep::of(state.reading.syscall), thread.asleep_since?);
-    let memory = Memory { pid: id.pid, tid: id.tid };
+    let (memory, is_uninterruptible) =
+        (Memory { pid: id.pid, tid: id.tid }, thread.state == State::Uninterruptible);
     let (mut follow, is_awaited) = (Vec::new(), thread.doing.is_some());
 
     let found = match (sleep, thread.wait.clone()) {
@@ -106,6 +122,12 @@ fn resolve_one(look: &mut Look, id: ThreadId) -> Option<Resolved> {
                 wakers: parties::wakers(look, children, true),
             }])
         }
+        // An event loop beside a stuck lock explains nothing, and resolving it would slow the answer.
+        (Sleep::Poll { .. } | Sleep::Select { .. } | Sleep::Epoll(_), _)
+            if !is_awaited && is_beside_stuck_lock(look, id.pid) =>
+        {
+            None
+        }
         (Sleep::Connect(fd), _) => descriptors::protocol(id.pid, id.tid, fd)
             .filter(|name| name.starts_with("TCP"))
             .map(|_| Vec::new()),
@@ -117,6 +139,10 @@ fn resolve_one(look: &mut Look, id: ThreadId) -> Option<Resolved> {
             match channel.as_deref() {
                 Some(name) if name.contains("userfault") => {
                     Some(vec![descriptor_waits::user_fault(look, memory, since)])
+                }
+                // Pipes and sockets sleep interruptibly.
+                _ if is_uninterruptible => {
+                    mount_waits::resolve(look, id, since, channel.as_deref())
                 }
                 _ => on_descriptors(look, &mut follow)
                     .or_else(|| mount_waits::resolve(look, id, since, channel.as_deref())),
@@ -140,6 +166,7 @@ fn resolve_one(look: &mut Look, id: ThreadId) -> Option<Resolved> {
         at: look.seen.at,
         detail: look.detail,
         recheck_at: look.recheck_at,
+        has_handler: resources.iter().any(is_notable) && parties::has_handler(id.tid),
         resources,
         follow,
     };

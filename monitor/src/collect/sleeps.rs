@@ -49,9 +49,11 @@ impl Sleep {
             libc::SYS_read | libc::SYS_readv | libc::SYS_recvfrom | libc::SYS_recvmsg => {
                 Self::Descriptor(fd, Direction::Read)
             }
-            libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => {
-                Self::Descriptor(fd, Direction::Write)
-            }
+            libc::SYS_write
+            | libc::SYS_writev
+            | libc::SYS_sendto
+            | libc::SYS_sendmsg
+            | libc::SYS_sendfile => Self::Descriptor(fd, Direction::Write),
             legacy::SYS_poll => unless_timed(third as i32 >= 0, poll),
             libc::SYS_ppoll => unless_timed(third != 0, poll),
             legacy::SYS_select | libc::SYS_pselect6 => unless_timed(
@@ -83,7 +85,8 @@ impl Sleep {
         };
         // The bit for writing is the same in `poll` and `epoll`. A wait for a hang-up needs the other end, as a read does.
         let directions = |(fd, events): (i32, u32)| {
-            let writes = events & libc::POLLOUT as u32 != 0;
+            // An edge-triggered set sleeps beside a buffer that has room.
+            let writes = events & libc::POLLOUT as u32 != 0 && events & libc::EPOLLET as u32 == 0;
             let reads = !writes || events & libc::POLLIN as u32 != 0;
             [reads.then_some((fd, Direction::Read)), writes.then_some((fd, Direction::Write))]
                 .into_iter()

@@ -26,7 +26,8 @@ pub fn take(
     detail: Detail,
     resolve_after: Duration,
 ) -> Result<(Observation, BTreeSet<u32>)> {
-    let (seen, needed, tried, screened, connections, parties, recheck_at) = Default::default();
+    let (seen, needed, tried, screened, connections, parties, holders, recheck_at) =
+        Default::default();
     let retries = super::file_locks::retries(tools);
     let look = &mut Look {
         tools,
@@ -40,6 +41,7 @@ pub fn take(
         retries,
         connections,
         parties,
+        holders,
         recheck_at,
     };
     super::threads::read_first(look)?;

@@ -42,6 +42,7 @@ pub struct Resolved {
     /// When a thread that could end it will itself have slept past the threshold.
     pub recheck_at: Time,
     pub resources: Vec<Resource>,
+    pub has_handler: bool,
     /// The processes whose threads must be looked at.
     pub follow: Vec<u32>,
 }

@@ -44,8 +44,10 @@ pub fn epoll_set(tid: u32, fd: i32) -> Option<Vec<(i32, u32)>> {
 
 /// From the kernel's cached attributes, so that no file server is asked.
 pub fn status(pid: u32, tid: u32, fd: i32) -> Option<Statx> {
-    let (path, wanted) =
-        (format!("/proc/{tid}/fd/{fd}"), StatxFlags::TYPE | StatxFlags::INO | StatxFlags::CTIME);
+    let (path, wanted) = (
+        format!("/proc/{tid}/fd/{fd}"),
+        StatxFlags::TYPE | StatxFlags::NLINK | StatxFlags::INO | StatxFlags::CTIME,
+    );
     guarded(pid, move || statx(CWD, path, AtFlags::STATX_DONT_SYNC, wanted)).ok()?.ok()
 }
 

@@ -39,7 +39,7 @@ pub struct Listing {
 
 struct Scan {
     listing: Listing,
-    /// By a digest of what the link says.
+    /// By a digest of what the link says, without a path's folders.
     links: Vec<(u64, Holder)>,
     /// All eventfds have the same link, and differ in their IDs.
     eventfds: OnceCell<HashMap<u64, Vec<Holder>>>,
@@ -63,6 +63,15 @@ impl OpenFiles {
         listed
             .into_iter()
             .filter(move |it| descriptors::target(it.tid, it.fd).as_deref() == Some(link))
+    }
+
+    /// The same for a pipe or FIFO, whose folder may have another path in another mount namespace.
+    pub fn holders_of_inode(&self, link: &str, inode: u64) -> impl Iterator<Item = Holder> {
+        let listed = self.0.borrow().as_ref().map(|scan| scan.find(link)).unwrap_or_default();
+        listed.into_iter().filter(move |it| {
+            descriptors::target(it.tid, it.fd).as_deref() == Some(link)
+                || descriptors::number(it.tid, it.fd, "ino") == Some(inode)
+        })
     }
 
     pub fn eventfd_holders(&self, id: u64) -> impl Iterator<Item = Holder> + use<> {
@@ -138,6 +147,6 @@ fn read_links(pid: u32, tid: u32, links: &mut Vec<(u64, Holder)>) -> Result<usiz
 
 fn digest(link: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
-    hasher.write(link.as_bytes());
+    hasher.write(link.rsplit('/').next().unwrap_or(link).as_bytes());
     hasher.finish()
 }

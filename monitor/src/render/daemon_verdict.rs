@@ -3,7 +3,7 @@
 use super::types::Finding;
 use super::{activity, lock_verdict, subjects, words};
 use monitor_core::observation::activity::ProcessRef;
-use monitor_core::observation::daemon::Backlog;
+use monitor_core::observation::resource::Backlog;
 use monitor_core::report::finding::Kind;
 use monitor_core::report::verdict::StallCause;
 

@@ -114,7 +114,7 @@ pub fn cannot_end(finding: &Finding) -> (String, String) {
             "keep this report, then end the process with SIGKILL. The frames after <signal> show the crash; the handler should only call _exit.".into(),
         ),
         None => (
-            format!("it has called exit and cannot end: thread {tid} has been in an exit handler for {age}, and is {doing}"),
+            format!("it has called exit and has not ended: thread {tid} has been in an exit handler for {age}, and is {doing}"),
             "find out why what the handler waits for does not come. SIGKILL ends the process without its remaining handlers.".into(),
         ),
     }

@@ -12,7 +12,7 @@ use crate::{build, cross, test};
 
 /// Compiling under emulation would take longer than the tests.
 const PROGRAMS: &str = "abandoned activity at_rest batch_server busy crash cycle file_lock held \
-    known_blame libc_lock mutex_history order page_aligned shared_mutex signal_reentry";
+    known_blame libc_lock mutex_history order page_aligned pipes retried_lock shared_mutex signal_reentry";
 /// Where busybox's own lack an option that the tests use, or a C library for `doctor` to examine.
 const HOST_TOOLS: [&str; 3] = ["/usr/bin/setpriv", "/usr/bin/prlimit", "/bin/cat"];
 const AARCH64_LIBRARIES: &str = "ld-linux-aarch64.so.1 libc.so.6 libm.so.6 libgcc_s.so.1";

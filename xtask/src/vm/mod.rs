@@ -47,6 +47,8 @@ const QUICK: &[&str] = &[
     "healthy::at_rest::waits",
 ];
 const MORE: &[&str] = &[
+    "waits::descriptors::child_fills_pipe::late",
+    "waits::retries::retried_fcntl::waits",
     "record::sched_source::waits",
     "record::futex_source::waits",
     "crash::a_fault_is_reported_with_every_lock_held_and_where_it_was_taken",

@@ -5,7 +5,10 @@ use super::listeners::age_of_data;
 use crate::process::read_text;
 use itertools::Itertools;
 use monitor_core::observation::resource::Sent;
+use netlink_packet_core::Emitable;
 use netlink_packet_sock_diag::inet::{InetResponse, StateFlags};
+use netlink_packet_sock_diag::unix::UnixResponse;
+use netlink_packet_sock_diag::unix::nlas::Nla;
 use netlink_packet_sock_diag::{SOCK_DGRAM, TCP_CLOSE_WAIT, TCP_ESTABLISHED, TCP_LISTEN};
 use procfs::FromBufRead;
 use procfs::net::UnixNetEntries;
@@ -135,10 +138,11 @@ impl Connections {
             entries.filter_map(|it| Some((it.inode, it.path?.display().to_string()))).collect();
         let queues =
             || all.iter().filter_map(|(inode, it)| Some((*inode, it.pending_connections()?)));
-        // An accepted socket has its listener's name.
-        let by_name: HashMap<_, _> =
-            queues().filter_map(|(inode, _)| Some((names.get(&inode)?, inode))).collect();
-        let listener = |inode: u64| by_name.get(names.get(&inode)?).copied();
+        // An accepted socket has its listener's name and file. Two listeners can have the same path.
+        let address = |inode: u64| Some((names.get(&inode)?, file_of(all.get(&inode)?)));
+        let by_address: HashMap<_, _> =
+            queues().filter_map(|(inode, _)| Some((address(inode)?, inode))).collect();
+        let listener = |inode: u64| by_address.get(&address(inode)?).copied();
         let queued: HashMap<u64, u64> = queues()
             .flat_map(|(inode, clients)| clients.iter().map(move |it| ((*it).into(), inode)))
             .collect();
@@ -198,5 +202,35 @@ impl Connections {
 impl Connection {
     pub fn to(peer: Peer) -> Self {
         Self { peer, address: None, sent: Sent::Read, connected_to: None, accepted_from: None }
+    }
+}
+
+/// The inode and device of the file that a Unix socket is bound to; zeros if there is none.
+fn file_of(socket: &UnixResponse) -> [u8; 8] {
+    let mut bytes = [0; 8];
+    for attribute in &socket.nlas {
+        if let Nla::Vfs(file) = attribute {
+            file.emit(&mut bytes);
+        }
+    }
+    bytes
+}
+
+#[test]
+fn two_listeners_with_one_path_keep_their_own_connections() {
+    use std::os::unix::net::{UnixListener, UnixStream};
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("service");
+    let servers = [(); 2].map(|()| {
+        let listener = UnixListener::bind(&path).unwrap();
+        let client = UnixStream::connect(&path).unwrap();
+        std::fs::remove_file(&path).unwrap();
+        (listener.accept().unwrap().0, listener, client)
+    });
+    let table = Connections::read(std::process::id(), Family::Unix).unwrap();
+    for (accepted, listener, _) in &servers {
+        let [accepted, listener] =
+            [rustix::fs::fstat(accepted), rustix::fs::fstat(listener)].map(|it| it.unwrap().st_ino);
+        assert_eq!(table.sockets[&accepted].accepted_from, Some(listener));
     }
 }

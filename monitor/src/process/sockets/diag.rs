@@ -27,7 +27,7 @@ impl Diag {
         let replies = self.dump(SockDiagMessage::UnixRequest(UnixRequest {
             state_flags: unix::StateFlags::all(),
             inode: 0,
-            show_flags: ShowFlags::PEER | ShowFlags::ICONS | ShowFlags::RQLEN,
+            show_flags: ShowFlags::PEER | ShowFlags::ICONS | ShowFlags::RQLEN | ShowFlags::VFS,
             cookie: [0xff; 8],
         }))?;
         let sockets = replies.into_iter().filter_map(|reply| match reply {

@@ -2,7 +2,7 @@
 
 use super::diag::Diag;
 use super::inodes;
-use monitor_core::observation::daemon::Backlog;
+use monitor_core::observation::resource::Backlog;
 use netlink_packet_sock_diag::inet::nlas::Nla;
 use netlink_packet_sock_diag::inet::{InetResponse, StateFlags};
 use std::collections::HashSet;
