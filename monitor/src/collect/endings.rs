@@ -8,17 +8,19 @@ use super::look::Look;
 use super::stacks;
 use super::target::Target;
 use super::thread_state::StackSample;
+use super::tools::Tools;
 use crate::process::memory::Memory;
-use crate::process::{environment, table};
+use crate::process::{clock, environment, table};
 use anyhow::Result;
 use itertools::Itertools;
-use monitor_core::Time;
 use monitor_core::observation::ids::ThreadId;
 use monitor_core::observation::thread::{Ending, State};
 use monitor_core::primitives::ending::{self, SIGNAL_FRAME_BYTES};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const THREADS_PER_CHECK: usize = 32;
+const PROCESSES_PER_ROUTINE_LOOK: usize = 16;
 
 pub fn find(look: &mut Look) -> Result<()> {
     let mut wanted = Vec::new();
@@ -27,7 +29,7 @@ pub fn find(look: &mut Look) -> Result<()> {
         let known = threads()
             .filter(|it| target.threads.get(&it.id.tid).is_some_and(|it| it.ending.is_some()));
         wanted.extend(known.map(|thread| thread.id));
-        if is_due(target, look.detail, look.resolve_after, look.seen.at) {
+        if look.ending_checks.contains(&target.process.pid) {
             let asleep = threads().filter(|it| it.state != State::Running).map(|it| it.id);
             let turn =
                 asleep.sorted_by_key(|id| (id.tid != id.pid, id.tid <= target.last_ending_check.1));
@@ -54,9 +56,29 @@ pub fn find(look: &mut Look) -> Result<()> {
     Ok(())
 }
 
-pub fn is_due(target: &Target, detail: Detail, threshold: Duration, now: Time) -> bool {
-    let period = if detail == Detail::Routine { threshold * 10 } else { threshold / 2 };
-    now.saturating_sub(target.last_ending_check.0) >= period
+/// The processes whose turn it is in this look. Taking any stack makes a look read every thread again,
+/// so routine looks check a batch now and then.
+pub fn choose(
+    tools: &mut Tools,
+    targets: &BTreeMap<u32, Target>,
+    detail: Detail,
+    threshold: Duration,
+) -> BTreeSet<u32> {
+    let now = clock::now();
+    let (period, most) = match detail {
+        Detail::Routine if now < tools.last_ending_check + threshold * 4 => return BTreeSet::new(),
+        Detail::Routine => (threshold * 10, PROCESSES_PER_ROUTINE_LOOK),
+        _ => (threshold / 2, usize::MAX),
+    };
+    let due =
+        targets.values().filter(|it| it.gone.is_none() && it.last_ending_check.0 + period <= now);
+    let due = BTreeSet::from_iter(
+        due.sorted_by_key(|it| it.last_ending_check.0).take(most).map(|it| it.process.pid),
+    );
+    if !due.is_empty() {
+        tools.last_ending_check = now;
+    }
+    due
 }
 
 fn of_sample(id: ThreadId, sample: &StackSample) -> Option<Ending> {

@@ -33,6 +33,8 @@ pub struct Look<'a> {
     pub screened: BTreeSet<u32>,
     /// How long a thread must have slept before it is found out who could wake it.
     pub resolve_after: Duration,
+    /// The processes that are checked for threads in an exit or signal handler.
+    pub ending_checks: BTreeSet<u32>,
     /// Each thread's run of failed tries for a file lock, if it is still trying.
     pub retries: BTreeMap<ThreadId, FailedTries>,
     /// Read once in a look, by network namespace and by pid.

@@ -11,6 +11,7 @@ use crate::process::{descriptors, table};
 use anyhow::Result;
 use itertools::Itertools;
 use monitor_core::Time;
+use monitor_core::observation::activity::IdleWait;
 use monitor_core::observation::ids::ThreadId;
 use monitor_core::observation::resource::{Object, Resource, Sent, Wakers};
 use monitor_core::observation::thread::{State, Thread, Wait};
@@ -20,17 +21,26 @@ use std::time::Duration;
 /// What was found is kept for less than the threshold, so any thread that has moved since then does
 /// not yet count as asleep.
 const MAX_TTL: Duration = Duration::from_secs(10);
+const MAX_TTL_WHEN_CALM: Duration = Duration::from_secs(60);
 /// Processes that are looked at only for the sake of these waits. A chain into any other ends as unknown.
 const MAX_FOLLOWED: usize = 64;
 const MAX_TTL_WHEN_ASKED: Duration = Duration::from_millis(500);
 
 pub fn resolve(look: &mut Look) -> Result<()> {
+    let active = BTreeSet::from_iter(
+        look.seen.processes.keys().copied().filter(|pid| has_way_out(look, *pid)),
+    );
     let is_due = |thread: &&Thread| {
-        thread
-            .asleep_since
-            .is_some_and(|since| look.seen.at.saturating_sub(since) >= look.resolve_after)
+        is_overdue(look, thread)
             && !thread.is_suspended()
-            && !matches!(thread.wait, Some(Wait::Lock(_) | Wait::End { joins: true, .. }))
+            && match thread.wait {
+                Some(Wait::Lock(_) | Wait::End { joins: true, .. }) => false,
+                // Only a holder, or a thread that one joins, has been described by now.
+                Some(Wait::Idle(IdleWait::Condition | IdleWait::Semaphore)) => {
+                    thread.doing.is_some() || !active.contains(&thread.id.pid)
+                }
+                _ => true,
+            }
     };
     let due = look.seen.threads.values().filter(is_due).map(|thread| thread.id).collect_vec();
     let (mut wanted_stacks, mut watched, mut followed) =
@@ -51,6 +61,10 @@ pub fn resolve(look: &mut Look) -> Result<()> {
             (thread.resources, thread.has_handler) = (resolved.resources, resolved.has_handler);
         }
     }
+    let waiting =
+        look.seen.threads.values().filter(|it| it.lock_wait().is_some() && is_overdue(look, it));
+    let notable = wanted_stacks.iter().copied().chain(waiting.map(|it| it.id)).map(|id| id.pid);
+    look.tools.suspects = notable.chain(watched.iter().chain(&followed).copied()).collect();
     // All the threads of a process that cannot act matter, and so do those of a server that is behind.
     let has_backlog = |it: &Resource| matches!(&it.object, Object::Socket(it) if matches!(it.accepted_from, Some((_, Some(_)))));
     let servers = look.seen.threads.values().filter(|it| it.resources.iter().any(has_backlog));
@@ -74,31 +88,41 @@ pub fn is_notable(resource: &Resource) -> bool {
     }
 }
 
-/// A thread of the process has waited past the threshold for a lock, and another plainly can act.
+fn is_overdue(look: &Look, thread: &Thread) -> bool {
+    thread
+        .asleep_since
+        .is_some_and(|since| look.seen.at.saturating_sub(since) >= look.resolve_after)
+}
+
+/// Some thread of the process runs, or waits for a timer, a signal or a connection.
+fn has_way_out(look: &Look, pid: u32) -> bool {
+    look.seen.threads_of(pid).filter(|it| it.lock_wait().is_none() && !it.is_suspended()).any(
+        |it| {
+            it.state == State::Running
+                || look.reading(it.id).is_some_and(|it| Sleep::of(it.syscall) == Sleep::Outside)
+        },
+    )
+}
+
 fn is_beside_stuck_lock(look: &Look, pid: u32) -> bool {
-    let is_overdue = |it: &Thread| {
-        it.asleep_since
-            .is_some_and(|since| look.seen.at.saturating_sub(since) >= look.resolve_after)
-    };
-    let has_way_out = |it: &Thread| {
-        it.wait.is_none()
-            && look.reading(it.id).is_some_and(|it| Sleep::of(it.syscall) == Sleep::Outside)
-    };
     !look.seen.locks.is_empty()
-        && look.seen.threads_of(pid).any(|it| it.lock_wait().is_some() && is_overdue(it))
-        && look.seen.threads_of(pid).any(has_way_out)
+        && look.seen.threads_of(pid).any(|it| it.lock_wait().is_some() && is_overdue(look, it))
+        && has_way_out(look, pid)
 }
 
 fn cached(look: &Look, id: ThreadId) -> Option<Resolved> {
+    let state = look.state(id)?;
+    let resolved = state.resolved.as_ref().filter(|it| it.detail >= look.detail)?;
+    let is_calm = !look.tools.suspects.contains(&id.pid)
+        && resolved.resources.iter().all(|it| it.wakers.can_act());
     let ttl = match look.detail {
+        // An old answer that someone can act may delay a finding, and cannot cause one.
+        Detail::Routine if is_calm => (look.resolve_after * 10).min(MAX_TTL_WHEN_CALM),
         Detail::Routine => look.resolve_after.min(MAX_TTL),
         Detail::Locks => (look.resolve_after / 2).min(MAX_TTL),
         Detail::AllThreads => (look.resolve_after / 2).min(MAX_TTL_WHEN_ASKED),
     };
-    let resolved = look.state(id)?.resolved.as_ref();
-    resolved
-        .filter(|it| it.detail >= look.detail && look.seen.at < it.recheck_at.min(it.at + ttl))
-        .cloned()
+    (look.seen.at < resolved.recheck_at.min(resolved.at + ttl)).then(|| resolved.clone())
 }
 
 fn resolve_one(look: &mut Look, id: ThreadId) -> Option<Resolved> {

@@ -1,11 +1,10 @@
 //! Picks out the processes in which nothing can be waiting for a lock, so that a routine look
 //! spends next to nothing on their threads.
 
-use super::detail::Detail;
 use super::look::Look;
 use super::sleeps::Sleep;
 use super::target::Target;
-use super::{endings, file_locks, resources};
+use super::{file_locks, resources};
 use crate::process::threads::Reading;
 use itertools::Itertools;
 use monitor_core::Time;
@@ -14,15 +13,14 @@ use monitor_core::observation::lock::Presence;
 use monitor_core::observation::thread::{State, Wait};
 use monitor_ebpf::futex;
 use monitor_ebpf::tasks::TaskRecord;
-use std::time::Duration;
 
 pub fn screen(look: &mut Look, records: &[TaskRecord]) {
     for (pid, threads) in records.iter().into_group_map_by(|record| record.pid) {
-        let retries = look.retries.keys().any(|id| id.pid == pid);
+        let is_wanted =
+            look.ending_checks.contains(&pid) || look.retries.keys().any(|id| id.pid == pid);
         if let Some(target) = look.targets.get_mut(&pid)
-            && can_skip(target, &threads)
-            && !retries
-            && !is_due(target, &threads, look.resolve_after, look.seen.at)
+            && can_skip(target, &threads, look.seen.at.saturating_sub(look.resolve_after))
+            && !is_wanted
         {
             look.screened.insert(pid);
         }
@@ -50,30 +48,15 @@ pub fn needs_screened(look: &Look) -> bool {
     !look.screened.is_empty() && !is_complete
 }
 
-/// A wait on something other than a lock needs a look only once it is past the threshold.
-fn is_due(target: &Target, threads: &[&TaskRecord], threshold: Duration, now: Time) -> bool {
-    let sleeps = || {
-        threads
-            .iter()
-            .map(|it| Reading::from(*it))
-            .map(|it| (it.state != State::Running).then(|| Sleep::of(it.syscall)))
-    };
-    let may_hang = || {
-        sleeps().all(|it| it.is_some_and(|it| it != Sleep::Outside))
-            || sleeps().any(|it| matches!(it, Some(Sleep::Descriptor(..) | Sleep::Other)))
-    };
-    endings::is_due(target, Detail::Routine, threshold, now)
-        || target.last_look.is_none_or(|at| at + threshold <= now) && may_hang()
-}
-
-fn can_skip(target: &mut Target, threads: &[&TaskRecord]) -> bool {
+/// A wait on anything but a lock needs a look only if the last one was before `overdue_at`.
+fn can_skip(target: &mut Target, threads: &[&TaskRecord], overdue_at: Time) -> bool {
     let process = &target.process;
     // These are judged on more than their lock waits.
     if process.daemon || process.followed || process.job.is_some() || target.gone.is_some() {
         return false;
     }
     let earlier = std::mem::take(&mut target.screening.sleeps);
-    let (mut is_same, mut may_wait) = (false, false);
+    let (mut is_same, mut may_wait, mut can_act, mut is_in_call) = (false, false, false, false);
     for reading in threads.iter().copied().map(Reading::from) {
         is_same |= reading.id.tid == target.memory().tid
             && reading.state != State::Exited
@@ -82,6 +65,9 @@ fn can_skip(target: &mut Target, threads: &[&TaskRecord]) -> bool {
         let sample = target.threads.get(&reading.id.tid).and_then(|state| state.sample.as_ref());
         let is_examined = reading.switches.is_some()
             && sample.is_some_and(|sample| sample.reading.switches == reading.switches);
+        let sleep = (reading.state != State::Running).then(|| Sleep::of(reading.syscall));
+        can_act |= matches!(sleep, None | Some(Sleep::Outside));
+        is_in_call |= matches!(sleep, Some(Sleep::Descriptor(..) | Sleep::Other));
         may_wait |= match reading.syscall {
             Some(call) if file_locks::request(&call).is_some() => true,
             Some(_) if is_examined => false,
@@ -95,5 +81,6 @@ fn can_skip(target: &mut Target, threads: &[&TaskRecord]) -> bool {
             None => reading.registers.is_some_and(|it| target.program.is_spinning_at(it.pc)),
         };
     }
-    target.screening.was_idle && is_same && !may_wait
+    let may_hang = (is_in_call || !can_act) && target.last_look.is_none_or(|at| at <= overdue_at);
+    target.screening.was_idle && is_same && !may_wait && !may_hang
 }

@@ -29,6 +29,7 @@ pub fn take(
     let (seen, needed, tried, screened, connections, parties, holders, recheck_at) =
         Default::default();
     let retries = super::file_locks::retries(tools);
+    let ending_checks = endings::choose(tools, targets, detail, resolve_after);
     let look = &mut Look {
         tools,
         targets,
@@ -38,6 +39,7 @@ pub fn take(
         tried,
         screened,
         resolve_after,
+        ending_checks,
         retries,
         connections,
         parties,

@@ -7,7 +7,7 @@ use crate::symbols::Symbols;
 use crate::workloads::Profiles;
 use monitor_core::Time;
 use monitor_core::observation::note::Note;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 /// The engine keeps fewer than this, so more in one look would add nothing.
 const MAX_NOTES: usize = 256;
@@ -20,6 +20,9 @@ pub struct Tools {
     /// By the name of a profile: when the services that it depends on were listed, and their pids.
     pub services: HashMap<String, (Time, Vec<u32>)>,
     pub open_files: OpenFiles,
+    pub last_ending_check: Time,
+    /// The processes in which the latest look found some wait that could be part of a finding.
+    pub suspects: BTreeSet<u32>,
     /// By device and inode: the processes that map some shared memory.
     pub sharers: HashMap<(u64, u64), (Listing, Vec<u32>)>,
     notes: Vec<Note>,
@@ -27,8 +30,20 @@ pub struct Tools {
 
 impl Tools {
     pub fn new(symbols: Symbols, profiles: Profiles) -> Self {
-        let (clocks, services, open_files, sharers, notes) = Default::default();
-        Self { kernel: None, symbols, profiles, clocks, services, open_files, sharers, notes }
+        let (clocks, services, open_files, last_ending_check, suspects, sharers, notes) =
+            Default::default();
+        Self {
+            kernel: None,
+            symbols,
+            profiles,
+            clocks,
+            services,
+            open_files,
+            last_ending_check,
+            suspects,
+            sharers,
+            notes,
+        }
     }
 
     pub fn note(&mut self, note: Note) {
