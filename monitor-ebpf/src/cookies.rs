@@ -1,4 +1,4 @@
-//! What stands in for attach cookies, which came with Linux 5.15.
+//! A substitute for BPF attach cookies on kernels before Linux 5.15.
 //!
 //! Wherever a file is mapped, a probed instruction keeps its offset in its page, and that is the
 //! key to its cookie. Probes with the same offset and different cookies go to different copies of

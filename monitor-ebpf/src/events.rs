@@ -1,4 +1,4 @@
-//! The rare things that go through the ring buffer. Each starts with a `Header`.
+//! The infrequent events sent through the ring buffer. Each starts with a `Header`.
 
 use crate::holds::{Hold, Request, ThreadLocks};
 use crate::registers::RawStack;
@@ -17,11 +17,11 @@ pub mod kind {
     pub const ORDER: u32 = 4;
     /// A bare `Header`: `pid` was forked by `parent`.
     pub const FORK: u32 = 5;
-    /// The `Remains` of a thread that takes a fatal signal.
+    /// The `CrashRecord` of a thread that receives a fatal signal.
     pub const CRASH: u32 = 6;
-    /// The `Remains` of a thread that dies with it.
+    /// The `CrashRecord` of another thread of the crashing process.
     pub const KILLED: u32 = 7;
-    /// `Remains` with only a `hold` of the thread just reported, and the `stack` that took it.
+    /// A `CrashRecord` with only one `hold` of the thread just reported, and its `stack`.
     pub const LAST_HOLD: u32 = 8;
     /// The kinds below this one are sampled, each under its own rate cap.
     pub const SAMPLED: u32 = FORK;
@@ -40,7 +40,7 @@ shared! {
         pub lock: LockKey,
         /// This event's own duration.
         pub duration: u64,
-        /// The time that it stands for: its duration over the chance that it was sampled.
+        /// The time that this sample represents: `duration` divided by its sampling probability.
         pub weight: u64,
         pub request: Request,
         pub thread_name: [u8; 16],
@@ -61,7 +61,7 @@ shared! {
         pub at: u64,
         pub signal: u32,
         pub code: i32,
-        /// The faulting address, or in its low half the sender.
+        /// The faulting address, or the PID of the signal's sender in the low 32 bits.
         pub source: u64,
         /// The process's ID in its own PID namespace, to compare the sender with.
         pub inner_pid: u32,

@@ -43,7 +43,7 @@ pub mod state {
 }
 
 shared! {
-    /// Tells one uprobe program what the place that it is attached to means.
+    /// The attach cookie: tells the uprobe program what the probed function does.
     pub struct Cookie {
         pub action: u8,
         /// A `mode`, or the index of a lock set.
@@ -56,12 +56,12 @@ shared! {
 
     /// Present while a process has uprobes.
     pub struct Tracing {
-        /// Records of another epoch are from before a gap, and say nothing of the present.
-        /// 0 while only some of the probes are attached.
+        /// Identifies this period of unbroken tracing; records from other epochs are stale. 0 while
+        /// only some of the probes are attached.
         pub epoch: u64,
         /// Nanoseconds that the probes have cost since this entry was made.
         pub cost: u64,
-        /// The thread that the probes are attached through; they fall silent when it exits.
+        /// The thread that the probes are attached through; they stop firing when it exits.
         pub anchor: u32,
         pub request_type_offset: u16,
         pub request_user_offset: u16,
@@ -109,7 +109,7 @@ shared! {
         pub unused: u16,
     }
 
-    /// What tells apart the locks that have lived at one address. Zero if no init was seen.
+    /// Distinguishes locks that reuse one address. Zero if no init call was seen.
     pub struct Instance {
         pub born: u64,
         /// The return address of the init call.
@@ -124,7 +124,7 @@ shared! {
     /// A hold whose thread has exited, or exists only in the parent of a fork.
     pub struct Orphan {
         pub epoch: u64,
-        /// When it was left behind. A process that started later has only reused the ID.
+        /// When the hold was orphaned. A process that started later has only reused the PID.
         pub left: u64,
         pub hold: Hold,
         pub pid: u32,

@@ -1,4 +1,4 @@
-//! Evidence that an MPI rank gets anywhere.
+//! The counters that show whether an MPI rank makes progress.
 
 shared! {
     /// What one rank's progress probes have seen.

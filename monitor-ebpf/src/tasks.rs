@@ -31,7 +31,7 @@ shared! {
         pub tid: u32,
         /// The owner that the lock's memory named when the wait began; 0 if none.
         pub owner: u32,
-        /// The `created` of the figures that this wait has still to be added to; else 0.
+        /// `Timing::created` of the entry that this wait must still be added to; else 0.
         pub open: u64,
     }
 

@@ -23,8 +23,8 @@ shared! {
         pub deepest_queue: u32,
         /// The owner at the latest wait.
         pub last_owner: u32,
-        /// 1 once a stack has been sent, from which user space learns what this futex is. It sets
-        /// `NO_LOCK` if that is, say, a condition variable whose value only looks like a lock's.
+        /// 1 once a stack has been sent, from which user space identifies this futex. User space
+        /// sets `NO_LOCK` if it is not a lock, such as a condition variable.
         pub introduced: u32,
         /// How the lock was last held.
         pub mode: u32,
@@ -78,7 +78,7 @@ pub const fn bucket_start(index: usize) -> u64 {
     }
 }
 
-/// BPF has no instruction for this, and each branch would double the verifier's work.
+/// Branch-free, since BPF has no log2 instruction and each branch doubles the verifier's work.
 const fn log2(mut value: u64) -> u64 {
     let mut result = 0;
     let mut width = 32;

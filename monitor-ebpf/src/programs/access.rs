@@ -27,7 +27,7 @@ pub fn read_kernel<T: FromBytes>(into: &mut T, address: u64) {
     };
 }
 
-/// An assignment that is too large for the compiler to unroll.
+/// Copies a value through a BPF helper, for types too large for the compiler to copy inline.
 pub fn copy<T: FromBytes>(into: &mut T, from: &T) {
     read_kernel(into, from as *const T as u64);
 }
@@ -55,9 +55,9 @@ pub fn read_user_prefix<const N: usize>(into: &mut [u8; N], len: u64, address: u
         } == 0
 }
 
-/// Hides what is known of a value. The compiler then keeps the bounds check that follows, and an old
-/// verifier takes no impossible branch of it. That one follows a whole register through the stack,
-/// but not two halves.
+/// Hides a value's range from the compiler and the verifier, so that the compiler keeps the next
+/// bounds check and an old verifier explores no impossible branch of it. The value is stored as two
+/// halves because the verifier tracks a whole register through the stack.
 pub fn opaque(value: u64) -> u64 {
     let mut slot = core::mem::MaybeUninit::<u64>::uninit();
     let halves = slot.as_mut_ptr().cast::<u32>();

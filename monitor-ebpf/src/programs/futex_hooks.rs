@@ -24,7 +24,7 @@ pub fn futex_enter(_: TracePointContext) -> u32 {
     if futex::sleeps(call.op) {
         waits::begin(task, ids, &call);
     } else if futex::wakes(call.op) {
-        // A wake does not say how its sleepers asked, so try each way that could match.
+        // A wake call does not say which operation its waiters used, so try each possible one.
         let commands = if futex::command(call.op) == futex::UNLOCK_PI {
             [futex::LOCK_PI, futex::LOCK_PI2, futex::LOCK_PI2 | CLOCK_REALTIME]
         } else {

@@ -1,7 +1,7 @@
 //! Keeps each thread's table of held locks, from probes at the start of calls alone.
 //!
-//! A return probe would cut a blocked thread's stack and break cancellation, so the outcome of
-//! a call is learnt from the lock's memory at the thread's next call.
+//! A return probe would truncate a blocked thread's stack trace and break thread cancellation, so a
+//! call's outcome is read from the lock's memory at the thread's next call.
 
 use crate::access::{copy, now, opaque, user};
 use crate::maps::{
@@ -16,7 +16,7 @@ use monitor_ebpf::holds::{Hold, Instance, SLOTS, SlotKey, ThreadLocks, mode, sta
 use monitor_ebpf::settings::Loss;
 use monitor_ebpf::tasks::{LockKey, Wait};
 
-/// Stands for "no slot".
+/// The index that means "no slot".
 pub const NONE: u64 = SLOTS as u64;
 
 /// A thread at one probed call.
@@ -26,7 +26,7 @@ pub struct Caller {
     pub locks: &'static mut ThreadLocks,
 }
 
-/// The slot at `index`. Going through this keeps the verifier from following each index apart.
+/// The slot at `index`. `opaque` stops the verifier from checking each index separately.
 #[inline(always)]
 pub fn slot(locks: &mut ThreadLocks, index: u64) -> Option<&mut Hold> {
     locks.slots.get_mut(opaque(index) as usize)
@@ -40,7 +40,7 @@ pub fn in_use(locks: &ThreadLocks) -> impl Iterator<Item = usize> + use<> {
     (0..SLOTS).take_while(move |index| *index < unsafe { extent.read_volatile() } as usize)
 }
 
-/// Ends the thread's previous call: drops what it failed to take, or another thread has unlocked.
+/// Resolves the thread's previous call: forgets locks that it failed to take or no longer owns.
 #[inline(never)]
 pub fn settle(locks: &mut ThreadLocks) {
     for index in in_use(locks) {

@@ -112,8 +112,8 @@ fn orphan_holds_in_child(parent: Ids, child: u32) {
     }
 }
 
-/// Exported, so that it is verified once. Linux 6.1 would go through it anew for each thread, and
-/// give up.
+/// A global function, so that it is verified once. Otherwise Linux 6.1 verifies it again for each
+/// thread, and rejects the program as too complex.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn orphan_holds_of(node: u64, pid: u32, forker: u32, to: u32, epoch: u64) -> i32 {

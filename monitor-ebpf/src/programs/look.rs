@@ -35,7 +35,8 @@ pub extern "C" fn look(context: &Context) -> i32 {
     }
 
     let mut record = TaskRecord::new_zeroed();
-    // The counts come first: if the next look finds them unchanged, all that follows was stable.
+    // Read the context switch counts first: if they are unchanged at the next look, the thread did
+    // not run while the other fields were read.
     record.sleeps = kernel(field!(address, task_sleeps));
     record.preemptions = kernel(field!(address, task_preemptions));
     record.on_cpu = kernel::<u8>(field!(address, task_on_cpu)).into();

@@ -23,7 +23,7 @@ mod task;
 mod uprobes;
 mod waits;
 
-/// The kernel lends its tracing helpers only to GPL-compatible programs.
+/// The kernel allows only GPL-compatible programs to call its tracing helpers.
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

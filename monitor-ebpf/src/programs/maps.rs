@@ -1,4 +1,4 @@
-//! All state. The present lives here, so a lost event cannot change it.
+//! The BPF maps. Current state is kept here, so a lost event cannot corrupt it.
 
 use crate::access::add;
 use aya_ebpf::Global;
@@ -35,7 +35,7 @@ pub static DYING: LruHashMap<u32, u32> = LruHashMap::with_max_entries(256, 0);
 
 // The scheduler hooks run under the run queue's lock and must not allocate: these are preallocated.
 
-/// By the address of the task, which the scheduler hooks are handed and need not read.
+/// Keyed by `task_struct` address, which the scheduler hooks get without reading memory.
 #[map]
 pub static WAITS: HashMap<u64, Wait> = HashMap::with_max_entries(32768, 0);
 #[map]
@@ -71,7 +71,7 @@ pub static FAILED_TRIES: LruHashMap<u32, FailedTries> = LruHashMap::with_max_ent
 static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 23, 0);
 #[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Loss::ALL.len() as u32, 0);
-/// The source of new entries, which are too large for the stack.
+/// Zeros to initialise new map entries, which are too large to build on the BPF stack.
 #[map]
 static ZEROS: Array<[u64; 1024]> = Array::with_max_entries(1, 0);
 
@@ -123,7 +123,7 @@ macro_rules! impl_table {
             #[inline(always)]
             fn entry(&self, key: &K) -> Option<&'static mut V> {
                 self.find(key).or_else(|| {
-                    // Losing a race to insert is as good as winning it.
+                    // If another CPU inserts the key first, the look-up below finds its entry.
                     let _ = self.insert(key, zeroed::<V>()?, BPF_NOEXIST.into());
                     self.find(key)
                 })

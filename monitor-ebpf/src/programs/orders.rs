@@ -12,7 +12,7 @@ use monitor_ebpf::holds::{Hold, SlotKey};
 pub fn record(caller: &mut Caller, second: u64) {
     let Some(asked) = slot(caller.locks, second) else { return };
     let asked = fingerprint(asked);
-    // What else is held counts too: a lock common to both orders makes an inversion harmless.
+    // The key covers every held lock: a lock common to both orders makes an inversion harmless.
     let mut nesting = caller.locks.epoch;
     for index in in_use(caller.locks) {
         let hold = &caller.locks.slots[index];

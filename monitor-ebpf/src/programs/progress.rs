@@ -1,4 +1,4 @@
-//! Probes in an MPI rank, which tell whether any call gets anywhere.
+//! Uprobes that detect whether an MPI rank's calls make progress.
 
 use crate::access::{add, user};
 use crate::cookies::uprobe_lanes;
@@ -13,7 +13,7 @@ use monitor_ebpf::registers::SavedRegisters;
 /// By process. User space makes the entries.
 #[map]
 static PROGRESS: HashMap<u32, Progress> = HashMap::with_max_entries(4096, BPF_F_NO_PREALLOC);
-/// By thread: where the poll that it is in will put its result.
+/// Keyed by thread ID: the address at which the thread's current poll will store its result.
 #[map]
 static POLL_RESULTS: LruHashMap<u32, u64> = LruHashMap::with_max_entries(4096, 0);
 
@@ -31,7 +31,7 @@ fn mpi(registers: &SavedRegisters, meaning: Meaning) {
     }
     let Some(result) = POLL_RESULTS.entry(&ids.tid) else { return };
     if meaning.action == action::POLL {
-        // The poll before left by a tail call, unseen, and may have succeeded.
+        // The previous poll returned through an unprobed tail call, and may have succeeded.
         if *result != 0 {
             add(&mut progress.advances, 1);
         }

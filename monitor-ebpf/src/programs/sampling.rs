@@ -7,7 +7,7 @@ use aya_ebpf::maps::Array;
 use monitor_ebpf::events::kind;
 use monitor_ebpf::timing::{BUCKETS, Timing, bucket};
 
-/// Rises by one with each sample, and falls by one in each `sample_gap`.
+/// A leaky bucket: `level` rises by one per sample, and falls by one per `sample_gap`.
 #[repr(C)]
 struct SampleBucket {
     level: u64,
@@ -38,7 +38,7 @@ pub fn weigh(kind: u32, duration: u64, now: u64) -> u64 {
     duration.max(threshold)
 }
 
-/// Whether an event that has no weight, and can be sent another time, fits under the cap now.
+/// Whether the rate limit allows an unweighted event now. A refused event can be sent later.
 #[inline(never)]
 pub fn admit(kind: u32, now: u64) -> bool {
     let Some(pressure) = drained(kind, now) else { return false };

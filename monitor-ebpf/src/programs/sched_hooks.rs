@@ -14,7 +14,7 @@ const TASK_INTERRUPTIBLE: u32 = 1;
 pub fn sched_switch(context: BtfTracePointContext) -> i32 {
     let next = Task::new(context.arg(2));
     if let Some(wait) = WAITS.find(&next.address()) {
-        // Still open only if the wake-up overtook the switch that began the wait.
+        // The wait is still open only if the wake-up came before the thread was switched out.
         waits::finish(next, wait, Ending::Void);
         waits::resume(next, wait);
     }

@@ -57,7 +57,7 @@ impl Task {
         Self::new(unsafe { helper::bpf_get_current_task_btf() } as u64)
     }
 
-    /// The current thread, if its process is watched. This is all that a bystander pays for.
+    /// The current thread, if its process is watched. Other processes pay only for this check.
     #[inline(always)]
     pub fn watched() -> Option<Ids> {
         let ids = Self::current_ids();
@@ -167,7 +167,8 @@ fn id_in_our_namespace(task: u64) -> u32 {
 pub extern "C" fn number_in_our_namespace(pid: u64) -> u32 {
     let deepest: u32 = kernel(field!(pid, pid_level));
     for level in 1..NAMESPACE_LEVELS + 1 {
-        // Hidden, or the compiler merges the two bounds into one that Linux 6.1 cannot follow.
+        // Without `opaque`, the compiler merges the two bounds checks into one that the Linux 6.1
+        // verifier cannot follow.
         if u64::from(level) > opaque(deepest.into()) {
             break;
         }

@@ -115,7 +115,7 @@ fn enter(cookie: Cookie) -> Option<(Caller, &'static Tracing)> {
     Some((Caller { ids, now: now(), locks }, tracing))
 }
 
-/// An init or a destroy: whatever lives at the address from now on is another lock.
+/// Handles an init or destroy call: from now on, the address belongs to a different lock.
 #[inline(never)]
 fn renew(caller: &mut Caller, address: u64, site: u64) -> u64 {
     let lock = LockKey::of_lock(caller.ids.pid, address);

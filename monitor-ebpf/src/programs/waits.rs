@@ -62,7 +62,7 @@ pub fn finish(waiter: Task, wait: &mut Wait, ending: Ending) {
     if created == 0 {
         return;
     }
-    // User space may have retired the entry that counted this waiter in.
+    // User space may have deleted the entry in which this waiter was counted.
     let Some(timing) = WAIT_TIMES.find(&wait.lock).filter(|it| it.created == created) else {
         return;
     };

@@ -1,7 +1,7 @@
 //! Runs a command on each of a job's nodes, and gathers the answers that come in time.
 //!
-//! The output may be under a user's control, so its size is limited, and a launcher is heard only
-//! for the nodes that it was started for.
+//! A user may control the output, so its size is limited, and a launcher's answers are accepted
+//! only for the nodes that it was started for.
 
 use super::answer::{self, Answer, Piece};
 use super::launcher::Launcher;

@@ -12,8 +12,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-/// A node that is down can hold up its whole step, so there are many, but not one for each of
-/// thousands.
+/// The most Slurm steps to start. A node that is down can block its whole step, so nodes are spread
+/// over many steps, but one step per node would not scale.
 const MAX_STEPS: usize = 32;
 const SSH_OPTIONS: [&str; 3] = ["-oBatchMode=yes", "-oConnectTimeout=15", "-oRequestTTY=no"];
 /// All else in root's environment may be a secret, which the job's owner could read from `srun`.
@@ -127,8 +127,8 @@ fn as_user(program: &str, uid: u32, gid: u32) -> Result<Command> {
     Ok(command)
 }
 
-/// The start of a command line that runs `program` on a node, unless someone could have put it
-/// there who could not have put it here. A node's `/tmp` is its own, and a job's owner can write it.
+/// A command prefix that runs `program` on a node only if nobody untrusted could have replaced it
+/// there. Each node has its own `/tmp`, for example, which the job's owner can write to.
 pub fn if_trusted(program: &Path) -> Result<Vec<String>> {
     let paths = program.ancestors().collect_vec().into_iter().rev();
     let here: Vec<_> = paths.clone().map(std::fs::metadata).try_collect()?;

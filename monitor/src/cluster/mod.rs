@@ -30,7 +30,7 @@ pub struct Allocation {
     pub uid: Option<u32>,
     /// Only from Slurm.
     pub gid: Option<u32>,
-    /// Each once.
+    /// Without duplicates.
     pub nodes: Vec<String>,
 }
 
@@ -38,7 +38,7 @@ pub struct Allocation {
 pub enum JobState {
     Running,
     Suspended,
-    /// In the scheduler's word.
+    /// Any other state, as the scheduler names it.
     Other(String),
 }
 

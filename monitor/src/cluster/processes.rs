@@ -12,8 +12,8 @@ pub struct Member {
     pub is_ranked: bool,
 }
 
-/// Those of the job with this ID, or else every rank of any run. A process says which job it is
-/// in, so where the owner is known, nobody else's is believed.
+/// The processes of the job with this ID, or else every rank of any run. A process can claim any
+/// job ID, so if the job's owner is known, other users' processes are ignored.
 pub fn search(id: Option<&str>, owner: Option<u32>) -> Vec<Member> {
     // A scheduler may adopt the login that started us into the job.
     let own = std::process::id();

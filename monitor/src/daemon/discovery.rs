@@ -13,11 +13,11 @@ use tracing::warn;
 
 /// A new process is examined at this many scans, since it may be about to exec.
 const NEW_PROCESS_SCANS: u32 = 5;
-/// Older ones take turns, so that a crowded machine costs little more than an empty one.
+/// Older processes are examined in rotation, this many per scan, to limit a scan's cost.
 const OLD_PER_SCAN: usize = 100;
-/// A watched one is examined at every so many scans, and at once if its program or user changes.
+/// Scans between checks of a watched process. A change of program or user is checked at once.
 const SCANS_PER_REVIEW: u32 = 10;
-/// A reconfigure starts a new process for these.
+/// Daemons that replace themselves with a new process when reconfigured.
 const REPLACED: [&str; 2] = ["slurmctld", "slurmd"];
 const MAX_WARNINGS: usize = 50;
 
@@ -42,7 +42,8 @@ pub struct GroupKey {
     pub kind: GroupKind,
 }
 
-/// Keeps users' programs, which can be slow to read on purpose, away from the controllers.
+/// Separates users' programs from scheduler daemons, so that a program that is deliberately slow to
+/// read cannot delay the monitoring of a daemon.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GroupKind {
     Schedulers,
@@ -58,7 +59,7 @@ pub struct Discovery {
     named: BTreeMap<u32, u64>,
     /// For those of them that a reconfigure may replace.
     lineages: BTreeMap<u32, Lineage>,
-    /// Whether to look beyond those.
+    /// Whether to search for processes other than those given with `--pid`.
     searches: bool,
     known: BTreeMap<u32, Known>,
     turn: usize,
@@ -67,7 +68,7 @@ pub struct Discovery {
 
 #[derive(Default)]
 struct Known {
-    /// Of its folder in `/proc`, which tells apart the processes that have had one PID.
+    /// The inode of `/proc/PID`, which distinguishes processes that reuse a PID.
     inode: u64,
     scans: u32,
     program_and_user: (Option<PathBuf>, Option<u32>),
@@ -147,7 +148,7 @@ impl Discovery {
     fn examine(&mut self, pid: u32, config: &Config, before: Option<&Claim>) -> Option<Claim> {
         let process = Identity::read(pid)?;
         let scheduler = process.scheduler_name().filter(|name| {
-            // A daemon on a file server that has died since must stay in sight.
+            // A daemon that was verified before stays watched even if its file server has died.
             let proven = before.is_some_and(|it| it.is_scheduler && it.target == *name);
             self.is_genuine(&process, config, proven)
         });

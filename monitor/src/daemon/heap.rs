@@ -3,7 +3,7 @@
 //! Loading the probes takes tens of megabytes for a moment, on a new thread each time. Left alone,
 //! the allocator keeps that much in each of its arenas, of which there are eight for each core.
 
-/// A fixed threshold also stops the allocator from raising the one at which it shrinks a heap.
+/// Fixes the mmap threshold, which also stops glibc from raising its trim threshold.
 pub fn keep_small() {
     #[cfg(target_env = "gnu")]
     // SAFETY: this is called while there is only one thread, and takes no pointer.

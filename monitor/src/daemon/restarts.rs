@@ -18,7 +18,7 @@ struct Process {
     target: String,
     /// Its parent was not of the same target.
     leads: bool,
-    /// Seen twice, unlike the parent that a daemon leaves behind as it starts.
+    /// Seen in two scans, which rules out the short-lived parent of a daemonizing process.
     settled: bool,
 }
 

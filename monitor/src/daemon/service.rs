@@ -1,4 +1,4 @@
-//! Being a good service: signals, capabilities and the service manager.
+//! Running as a system service: signals, capabilities and service manager notifications.
 
 use anyhow::{Context, Result};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};

@@ -38,7 +38,7 @@ pub struct Supervisor {
     web: web::Handle,
     notifier: Notifier,
     groups: Vec<(Arc<group::Handle>, JoinHandle<()>)>,
-    /// Loading may wait for a user directory, so it runs aside.
+    /// A reload runs on its own thread, since looking up user names can block.
     reloading: Option<mpsc::Receiver<Loaded>>,
 }
 
@@ -68,7 +68,7 @@ impl Supervisor {
                 info!("ready");
                 service::notify(NotifyState::Ready);
             }
-            // The watchdog starts with readiness, and until then nobody need be reading.
+            // The service manager starts its watchdog only once the daemon is ready.
             if self.shared.ready.load(Ordering::Relaxed) {
                 service::notify(NotifyState::Watchdog);
             }

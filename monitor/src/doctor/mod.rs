@@ -57,7 +57,7 @@ pub enum Status {
     Untried,
 }
 
-/// What is said of one thing that can be tried.
+/// The text that describes one check.
 struct Topic {
     group: Group,
     name: &'static str,
@@ -67,7 +67,7 @@ struct Topic {
     remedy: &'static str,
 }
 
-/// A trial's outcome, or the name of the check that stands in its way.
+/// A test's outcome, or the name of the failed check that prevents the test.
 type Trial = Result<Result<()>, &'static str>;
 
 pub fn examine() -> Result<DoctorReport> {

@@ -64,7 +64,7 @@ pub fn memory(child: &TestProcess) -> Result<()> {
     Ok(())
 }
 
-/// Yama treats a child apart, so its setting is read rather than tried.
+/// Yama has a special rule for child processes, so its setting is read rather than tested.
 fn own_processes() -> Result<()> {
     let scope = read_text(YAMA).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0u32);
     if scope == 0 || scope < 3 && holds(CapabilitySet::SYS_PTRACE).is_ok() {

@@ -48,7 +48,8 @@ impl Kernel {
         })?;
         memlock::raise();
         let mut outcome = Self::load_with(options, &raw_btf);
-        // Never the other way round, since the futex tracepoints slow every system call.
+        // Fall back from futex to scheduler tracepoints, but never the reverse: the futex
+        // tracepoints slow every system call.
         if let Err(error) = &outcome
             && options.wait_source == WaitSource::Futex
             && let Ok(mut kernel) =

@@ -12,7 +12,7 @@ pub const ENOUGH: u64 = 256 << 20;
 /// The limit belongs to the whole process, and a trial lowers it for a moment.
 static LIMIT: Mutex<()> = Mutex::new(());
 
-/// As far as we may. Where the limit matters and stays too low, the load fails and says so.
+/// Raises the limit as far as permitted. If it is still too low, the load fails and says so.
 pub fn raise() {
     let _changing = LIMIT.lock().unwrap_or_else(PoisonError::into_inner);
     if setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None }).is_err() {
@@ -38,7 +38,7 @@ pub fn accounting() -> Result<()> {
     Ok(())
 }
 
-/// The limit, if it is what the kernel may have meant by this error.
+/// The locked-memory limit, if it may have caused this error.
 pub fn blame(error: &anyhow::Error) -> Option<u64> {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
     let is_refusal = causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM));

@@ -73,7 +73,7 @@ pub struct Options {
 }
 
 pub struct Kernel {
-    /// As far as the kernel could meet them.
+    /// The options in effect, after any fallbacks.
     pub options: Options,
     pub fallbacks: Vec<Fallback>,
     shared: Arc<Shared>,
@@ -102,7 +102,7 @@ pub struct Fallback {
 /// What the tracers' threads use too.
 struct Shared {
     programs: Mutex<Ebpf>,
-    /// Apart from `programs`, so that an attach that is stuck cannot hold up a look.
+    /// Locked separately from `programs`, so that a stuck attach cannot block a look.
     look: Option<Mutex<Iter>>,
     watched: Table<u32, u32>,
     tracing: Table<u32, Tracing>,

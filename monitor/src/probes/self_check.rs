@@ -81,7 +81,7 @@ fn one_wait(kernel: &mut Kernel, lock: &[AtomicU32; 8]) -> Result<()> {
         let is_asleep =
             || table::stat(waiter.load(Ordering::SeqCst)).is_none_or(|it| it.state == 'S');
         let mut asleep_since = None;
-        // Seen alone is not enough: the futex tracepoint fires before the thread is queued.
+        // Wait until the thread sleeps too: the futex tracepoint fires before it is queued.
         while !sleeper.is_finished() {
             std::thread::sleep(PAUSE);
             if waiter.load(Ordering::SeqCst) != 0

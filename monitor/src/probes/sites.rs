@@ -44,7 +44,7 @@ pub fn attach(shared: &Shared, site: Site, tid: u32) -> Result<Link> {
     Ok(Link { _probe: program.take_link(id)?, _delay: delay })
 }
 
-/// Each removal waits out a grace period in the kernel; side by side, they share some of them.
+/// Removes the probes in parallel, so that they share the kernel's RCU grace periods.
 pub fn detach(links: Vec<Link>) {
     std::thread::scope(|scope| {
         for link in links.into_iter().rev() {

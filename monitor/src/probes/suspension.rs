@@ -1,4 +1,4 @@
-//! Takes the uprobes out before Ctrl-Z stops the monitor, which could then keep to no budget.
+//! Detaches the uprobes before Ctrl-Z stops the monitor, which cannot enforce a budget if stopped.
 
 use anyhow::{Context, Result};
 use signal_hook::iterator::Signals;

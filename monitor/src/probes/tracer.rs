@@ -185,7 +185,7 @@ impl Worker {
         if self.publish(0).is_err() {
             self.shared.tracing.remove(&self.pid);
         }
-        // The kernel removes one at a time, so those that cost most must not wait behind the rest.
+        // The kernel removes uprobes one at a time, so remove the most often hit first.
         self.links
             .sort_by_key(|(place, _)| self.plan.points.iter().position(|it| it.place == *place));
         for _ in 0..OFTEN_HIT {

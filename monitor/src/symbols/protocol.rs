@@ -82,7 +82,7 @@ pub enum Answer {
     Kept,
 }
 
-/// The helper's first words: it has given up its privileges, or why it could not.
+/// The helper's first message: it has dropped its privileges, or why it could not.
 pub type Greeting = Result<(), String>;
 
 #[derive(Serialize, Deserialize)]

@@ -41,7 +41,8 @@ pub fn run(
             Ok(Update::Message(_)) | Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => break,
         };
-        // The first picture has no rates and no verdict, and news does not earn an extra frame.
+        // Print only once per delay. This also skips the first picture, which has no rates or
+        // verdict.
         let is_due = last.get_or_insert_with(Instant::now).elapsed() >= options.delay.mul_f64(0.9);
         if is_due || matches!(picture.halt, Some(Halt::Exited)) {
             let time =

@@ -18,7 +18,7 @@ pub struct Pane {
     pub cursor: Cursor,
     pub page: Option<OpenPage>,
     pub paused: bool,
-    /// Until the user takes over, the view follows what there is to see.
+    /// The user has taken control. Until then, the most relevant view is chosen automatically.
     pub steered: bool,
     /// The newest of those that came during a pause.
     waiting: Option<Arc<Picture>>,
@@ -27,7 +27,7 @@ pub struct Pane {
 
 #[derive(Default)]
 pub struct Cursor {
-    /// None until the user moves, and so long the worst row is the selected one.
+    /// The selected row's key. `None` until the user moves, which selects the worst row.
     key: Option<String>,
     pub index: usize,
     /// The first row on the screen, which drawing keeps near `index`.

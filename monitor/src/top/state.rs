@@ -68,7 +68,7 @@ impl State {
 
     pub fn show_opened(&mut self, mut picture: Picture) {
         let Some((subject, pane)) = &mut self.opened else { return };
-        // A hang takes a whole --stall to prove, and the list is still watching this one.
+        // Detecting a hang takes a full `--stall`, so reuse the node list's finding.
         let entry = self.list.entries.iter().filter(|entry| entry.subject == *subject);
         let hangs = entry.flat_map(|it| &it.findings).filter(|it| it.kind == Kind::MpiHang);
         let findings = &mut picture.report.findings;

@@ -62,7 +62,7 @@ impl Drop for Terminal {
     }
 }
 
-/// A second time would move the cursor back over the message of a panic.
+/// Restores the terminal only once: a repeat would move the cursor back over a panic message.
 fn restore() {
     static RESTORED: Once = Once::new();
     // If these fail, there is no terminal left to tell.

@@ -20,7 +20,7 @@ pub enum Tone {
     Alarm,
 }
 
-/// Its text cannot command a terminal.
+/// Its text contains no terminal control sequences.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Line {
     spans: Vec<(String, Tone)>,

@@ -102,7 +102,7 @@ struct Activity {
     functions: Vec<Pattern>,
     #[serde(default)]
     threads: Vec<Pattern>,
-    /// A thread at this work has no client's request in hand.
+    /// A thread in this activity is not serving a client's request.
     #[serde(default)]
     housekeeping: bool,
 }
@@ -165,7 +165,7 @@ fn parse(text: &str) -> Result<Profile> {
             && profile.lock_sets.iter().all(|set| set.names.len() <= LOCKS_IN_SET),
         "it may have at most {LOCK_SETS} lock sets, of {LOCKS_IN_SET} locks each; remove some"
     );
-    // Each of these would otherwise be ignored without a word.
+    // Reject these mistakes, which would otherwise be silently ignored.
     for Pattern(file) in profile.executables.iter().chain(&profile.libraries) {
         ensure!(!file.to_string().contains('/'), "`{file}` is a path; write only the file's name");
     }

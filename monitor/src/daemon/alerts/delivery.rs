@@ -9,7 +9,7 @@ use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 const DEADLINE: Duration = Duration::from_secs(5);
-/// The seconds between attempts. After the last, the next repeat has to do.
+/// The seconds between attempts. If all fail, the alerts go out with the next periodic resend.
 const BACKOFF: [u64; 4] = [1, 2, 4, 8];
 
 /// Its thread ends when it is dropped.

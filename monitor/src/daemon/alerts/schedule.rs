@@ -97,7 +97,7 @@ impl Schedule {
 fn rules(notice: &Notice, config: &Alertmanager) -> Vec<Rule> {
     const CONFINEMENT_DELAY: Duration = Duration::from_secs(300);
     let (severity, delay) = match notice.kind {
-        // Waiting would tell no more.
+        // These findings are conclusive, so they alert without delay.
         Kind::Deadlock | Kind::AbandonedLock | Kind::Crash => ("critical", Duration::ZERO),
         Kind::LockOrder | Kind::MpiHang => ("info", Duration::ZERO),
         Kind::CpuConfinement => ("warning", CONFINEMENT_DELAY),

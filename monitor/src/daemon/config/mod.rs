@@ -47,7 +47,7 @@ pub struct Settings {
     pub mute: Vec<Kind>,
 }
 
-/// What one source of settings has to say.
+/// The settings given by one source, such as the command line.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overrides {
     pub probes: Option<Level>,
@@ -118,7 +118,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 impl Default for Settings {
-    /// No breakpoint goes into a scheduler unless asked for.
+    /// By default, no uprobe is attached to a scheduler daemon.
     fn default() -> Self {
         Self {
             probes: Level::Waits,

@@ -39,7 +39,8 @@ impl Members {
 
     /// Takes on the processes claimed for this group, and lets go of those that are not its own.
     pub fn follow(&mut self, claims: &Claims, config: std::sync::Arc<Config>, host: &mut LiveHost) {
-        // Otherwise, a process that loses its claim is a fork that has become a job, and stays.
+        // Except after a reload or for a guest, a process that loses its claim stays watched: it is
+        // a fork that has become a job.
         let reloaded = self.config.as_ref().is_some_and(|before| *before != config);
         let lapses = reloaded || self.key.kind == GroupKind::Guests;
         self.config = Some(config);
@@ -74,14 +75,15 @@ impl Members {
         }
     }
 
-    /// Runs after a look, so that what a process showed as a user's is never taken for a daemon's.
+    /// Updates each process's role. Runs after a look, so that data read while a process was a
+    /// user's is never attributed to a daemon.
     pub fn review(&mut self, claims: &Claims, config: &Config, host: &LiveHost) {
         let now = clock::now();
         self.members.values_mut().for_each(|member| member.alive = false);
         for process in host.watched() {
             let (pid, start_ticks) = (process.pid, process.start_ticks);
             let before = self.members.get(&pid).filter(|it| it.start_ticks == start_ticks);
-            // A process that still acts as its user has not been handed to another.
+            // If the effective UID is unchanged, the process still has the same owner.
             let known = before.and_then(|it| it.role.uid);
             let known = known.filter(|uid| table::effective_user(pid) == Some(*uid));
             let Some(uid) = known.or_else(|| table::user(pid)) else { continue };
@@ -134,7 +136,7 @@ impl Members {
         self.get(pid).map_or_else(|| self.role_of_fork(None, false), |it| it.role.clone())
     }
 
-    /// The process that a finding is filed under: a daemon that suffers, before a job.
+    /// The process that a finding is attributed to. An affected daemon is preferred to a job.
     pub fn concerned(&self, finding: &Finding) -> u32 {
         let victims = finding.victims.iter().map(|thread| thread.id.pid);
         let known = || [finding.pid].into_iter().chain(victims.clone());

@@ -12,7 +12,8 @@ pub use recorder::Recorder;
 use serde::{Deserialize, Serialize};
 use std::time::SystemTime;
 
-/// Of what an incident adds to a report. Raised only when an older reader would misread it.
+/// The format version of an incident's extra fields. Raised only when an older reader would misread
+/// them.
 pub const VERSION: u32 = 1;
 pub const DEFAULT_FOLDER: &str = "/var/lib/lockmon";
 

@@ -94,7 +94,7 @@ impl Recorder {
         let mut state = lock(&self.state);
         state.pending.push_back(task);
         if state.pending.len() > MAX_PENDING {
-            // The first of the administrator's is the likeliest to show the cause.
+            // Keep the administrator's earliest incident: it is the likeliest to show the cause.
             let least = state.pending.iter().enumerate().rev().min_by_key(|(_, it)| it.worth());
             let least = least.map_or(0, |(index, _)| index);
             state.pending.remove(least);

@@ -36,7 +36,7 @@ const LOOKED: Family = ("lockmon_last_look_timestamp_seconds", "When a look last
 pub(in crate::daemon) fn render(shared: &Shared) -> prometheus::Result<String> {
     let claims = lock(&shared.claims).clone();
     let groups = shared.groups().into_iter().filter(|it| it.key.kind != GroupKind::Guests);
-    // A group that is not working has no processes in view, and must still be blamed.
+    // A failed group lists no processes, so take its targets from the claims too.
     let groups = groups.filter(|it| !it.is_stopping()).map(|group| {
         let claimed = claims.values().filter(|claim| claim.group == group.key);
         let view = group.view();

@@ -56,7 +56,7 @@ pub fn processes(request: &Processes, peer: Peer, shared: &Shared) -> Result<Ans
     Ok(peer.redact(answer))
 }
 
-/// The one that has watched it for its own sake, if there is one.
+/// The group that watches `pid`, preferring a configured group to the guest group.
 fn group_of(pid: u32, shared: &Shared) -> Option<Arc<Handle>> {
     let groups = shared.groups().into_iter();
     let watching = groups.filter(|it| !it.is_stopping() && it.view().pids.contains(&pid));

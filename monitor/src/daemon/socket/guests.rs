@@ -41,7 +41,7 @@ impl Guests {
     }
 }
 
-/// Nobody can have a breakpoint set by asking.
+/// Guests get no uprobes, so a client's request cannot set a breakpoint in a process.
 pub fn claims(guests: Vec<(u32, u64)>, config: &Config) -> Claims {
     let probes = config.defaults.probes.min(Level::Waits);
     let mute = vec![Kind::MpiHang];

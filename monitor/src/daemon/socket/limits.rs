@@ -11,7 +11,7 @@ const MAX_AT_ONCE_PER_USER: usize = 4;
 
 #[derive(Default)]
 pub struct Limits {
-    /// When each user's allowance will be whole again.
+    /// When each user's burst allowance will be full again.
     rested_at: BTreeMap<u32, Instant>,
     in_progress: Vec<u32>,
 }

@@ -69,7 +69,7 @@ pub fn pid_namespace() -> u64 {
     std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
 }
 
-/// One deadline for all the calls, so that a trickle cannot extend it.
+/// A stream with one deadline for all reads and writes, so that a slow peer cannot extend it.
 struct Timed<'a> {
     stream: &'a UnixStream,
     deadline: Instant,

@@ -66,7 +66,7 @@ async fn accept(listener: tokio::net::TcpListener, handle: Handle, shared: Arc<S
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        // The oldest makes way, so that idle connections cannot shut Prometheus out.
+        // Close the oldest connection, so that idle ones cannot lock Prometheus out.
         if open.len() >= MAX_CONNECTIONS
             && let Some(oldest) = open.pop_front()
         {

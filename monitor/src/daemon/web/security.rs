@@ -24,7 +24,7 @@ pub struct Security {
     users: BTreeMap<String, String>,
     /// Headers that have passed, since bcrypt is slow on purpose.
     admitted: Mutex<HashSet<HeaderValue>>,
-    /// Waiting here, a check ends with its connection instead of piling up.
+    /// Serialises password checks. A check that waits here is cancelled with its connection.
     checking: tokio::sync::Mutex<()>,
 }
 

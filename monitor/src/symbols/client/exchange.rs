@@ -125,7 +125,7 @@ impl<'a> Exchange<'a> {
         Err(io::ErrorKind::TimedOut.into())
     }
 
-    /// None if a sound helper would not have asked.
+    /// `None` if the request is one that a correct helper would not make.
     fn supply(&mut self, symbols: &mut Symbols, need: Need) -> Option<(Vec<u8>, Vec<Arc<File>>)> {
         let module = match need {
             Need::Stack(address) => {

@@ -42,7 +42,7 @@ struct Module {
     id: ModuleId,
     file: Option<Arc<File>>,
     version: Option<Version>,
-    /// It brought the helper down.
+    /// The helper crashed or hung while parsing this module.
     banned: bool,
     used: Instant,
 }

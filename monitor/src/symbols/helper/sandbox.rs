@@ -38,7 +38,7 @@ pub fn enter() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Whether the caches have grown so far that an innocent module could hit the limit.
+/// Whether the caches are so large that a valid module could exceed the memory limit.
 pub fn is_bloated() -> bool {
     let usage = procfs::process::Process::myself().and_then(|process| process.statm());
     let page = procfs::page_size();

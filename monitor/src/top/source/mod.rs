@@ -31,12 +31,12 @@ pub enum Depth {
     Overview,
     AsAsked,
     Deep,
-    /// As asked, short of deep.
+    /// The requested probe level, capped at `Level::Locks`.
     Shallow,
 }
 
 trait Source {
-    /// Keeps up between pictures. Returns whether there is news that should not wait.
+    /// Collects data between pictures. Returns whether a change should be shown at once.
     fn poll(&mut self) -> Result<bool>;
 
     fn picture(&mut self) -> Result<Picture>;

@@ -39,7 +39,7 @@ impl Node {
         let names = || pids.iter().map(|pid| table::name(*pid));
         let (name, kind) = match &subject {
             Subject::Job(JobKey { id, .. }) => {
-                // Of equally many, the youngest: the program rather than its script.
+                // On a tie, prefer the newest process: the program rather than its launch script.
                 let counts = names().counts();
                 let program = names().max_by_key(|name| counts.get(name)).unwrap_or_default();
                 match id {

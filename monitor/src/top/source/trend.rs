@@ -47,7 +47,7 @@ impl Trends {
             let period = match span.filter(|span| *span > 0.0) {
                 None => Period { seconds: 0.0, waits: 0, mean_waiters: ages.len() as f64 },
                 Some(span) => {
-                    // A wait that is older than our knowledge of it arrives all at once.
+                    // A newly found wait adds all its past time to one period, so cap the mean.
                     let most = ages.len().max(figures.map_or(0, |it| it.deepest_queue as usize));
                     let mean_waiters = ((seconds - trend.seconds) / span).clamp(0.0, most as f64);
                     Period { seconds: span, waits: waits.saturating_sub(trend.waits), mean_waiters }

@@ -30,7 +30,7 @@ impl View {
     pub const TABS: [View; 6] =
         [View::Locks, View::Threads, View::Blame, View::Waits, View::Ranks, View::Findings];
 
-    /// Where there is most to see.
+    /// The most relevant view for this picture.
     pub fn fitting(picture: &Picture) -> View {
         match picture.report.findings.first() {
             _ if !ranks::jobs(picture).is_empty() => View::Ranks,

@@ -55,7 +55,8 @@ pub fn sheet(picture: &Picture) -> Sheet {
         let kind = tree.culprits.get(&it.id).copied();
         (kind != Some(Kind::Deadlock), it.wants.is_some() || awaits, kind.is_none(), it.id)
     });
-    // What waits for an unknown holder hangs from that, so only a sure root goes before it.
+    // Draw certain roots first, then locks with an unknown holder, so that the waiters of those
+    // locks appear under them rather than as roots.
     let (sure, doubtful): (Vec<_>, Vec<_>) =
         roots.partition(|it| it.wants.is_none() || tree.culprits.contains_key(&it.id));
     sure.into_iter().for_each(|root| tree.root(root));

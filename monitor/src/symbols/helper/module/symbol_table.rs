@@ -113,7 +113,7 @@ impl Symbol {
         self.address..self.address.saturating_add(self.size)
     }
 
-    /// Least for the alias that a programmer would have written.
+    /// A sort key that is lowest for the alias that a programmer would have written.
     fn obscurity(&self) -> impl Ord + use<> {
         let underscores = self.name.bytes().take_while(|&byte| byte == b'_').count();
         (underscores > 0, self.compatibility, !self.exported, underscores, self.name.len())

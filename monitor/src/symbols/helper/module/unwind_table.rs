@@ -95,7 +95,7 @@ impl UnwindTable {
             };
             registers.push((register.0, saved));
         }
-        // A table is silent about a link register that is still in place.
+        // An unwind table has no rule for a link register that has not been saved yet.
         if arch::RETURN_ADDRESS != arch::PROGRAM_COUNTER
             && row.register(gimli::Register(arch::RETURN_ADDRESS)).is_none()
         {

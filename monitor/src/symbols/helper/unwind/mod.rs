@@ -81,7 +81,7 @@ impl Walker<'_, '_> {
         let rule = arch::frame_pointer_rule();
         match self.step(cursor, &rule) {
             Ok(caller) => Ok(caller),
-            // Nothing says that this code keeps a frame pointer, so a null may be no end.
+            // This code may not keep a frame pointer, so a null one need not end the stack.
             Err(_) => self.recover(cursor, &rule, false),
         }
     }
@@ -104,7 +104,7 @@ impl Walker<'_, '_> {
     /// None if the instruction before `return_address` is no call.
     fn callee_before(&mut self, return_address: u64) -> Option<Callee> {
         let region = self.target.region(return_address.wrapping_sub(1))?;
-        // Code that cannot be read, such as a JIT compiler's, gets the benefit of the doubt.
+        // Unreadable code, such as a JIT compiler's, is assumed to have made a call.
         let Some(loaded) = self.target.load(region) else { return Some(Callee::Unknown) };
         Some(match loaded.module.callee_before(loaded.to_file(return_address))? {
             Callee::Local(address) => Callee::Local(loaded.to_memory(address)),

@@ -110,7 +110,8 @@ impl Walker<'_, '_> {
         }
     }
 
-    /// The remains of a function's own ended calls unwind cleanly too, but back into it: `avoid`.
+    /// Whether unwinding from `cursor` gives plausible frames outside `avoid`. Stale frames from a
+    /// function's earlier calls also unwind cleanly, but lead back into that function.
     fn unwinds_cleanly(&mut self, mut cursor: Cursor, avoid: Option<&Range<u64>>) -> bool {
         for _ in 0..TRIAL_FRAMES {
             if !self.spend(TRIAL_STEP_COST)
@@ -122,7 +123,7 @@ impl Walker<'_, '_> {
             if !rule.signal && cursor.returned_to && self.callee_before(cursor.pc).is_none() {
                 return false;
             }
-            // Only the loader's lazy binding has such a frame, and its remains are everywhere.
+            // Only the loader's lazy binding has such a frame, and stale copies are common.
             let usual = [arch::STACK_POINTER, arch::FRAME_POINTER];
             if matches!(rule.cfa, Cfa::Register(base, _) if !usual.contains(&base)) {
                 return false;

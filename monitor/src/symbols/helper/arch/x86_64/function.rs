@@ -83,7 +83,7 @@ impl Function {
                 FlowControl::Next | FlowControl::ConditionalBranch => {
                     pending.push_front((index + 1, next));
                 }
-                // The callee may never return, so any other path to what follows is worth more.
+                // The callee may never return, so prefer any other path to the next instruction.
                 FlowControl::Call | FlowControl::IndirectCall => {
                     pending.push_back((index + 1, next))
                 }
