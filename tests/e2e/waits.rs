@@ -18,6 +18,7 @@ mod descriptors {
         leaked_write_end_in_poll: [late] Case::new("pipes.c", "leak poll");
         leaked_write_end_in_select: [late] Case::new("pipes.c", "leak select");
         leaked_write_end_in_epoll: [late] Case::new("pipes.c", "leak epoll");
+        leaked_write_end_under_a_shell: [late] Case::new("pipes.c", "leak shell");
         eventfd_cycle: [late] Case::new("pipes.c", "eventfd");
         stopped_reader: [late, daemon] Case::new("pipes.c", "stopped");
         stopped_reader_in_poll: [late] Case::new("pipes.c", "stopped poll");

@@ -184,7 +184,8 @@ int main(void)
     if (case_is("reused"))
         reuse_descriptor(ends);
 
-    case_say("kind: %s; words: await_data", has_handler || case_is("fifo") ? "none" : "deadlock");
+    case_say("kind: %s", has_handler || case_is("fifo") ? "none" : "deadlock");
+    case_say("words: %s", case_is("shell") ? "wc" : "await_data");
     if (case_is("eventfd")) {
         events[0] = eventfd(0, 0);
         events[1] = eventfd(0, 0);
@@ -193,5 +194,10 @@ int main(void)
     }
     CHECK(case_is("leak"));
     case_culprit();
+    if (case_is("shell")) {
+        CHECK(dup2(ends[0], STDIN_FILENO) == STDIN_FILENO);
+        case_ready();
+        execlp("sh", "sh", "-c", "sh -c 'echo culprit: $$; exec wc'; true", NULL);
+    }
     await_data(ends[0]);
 }

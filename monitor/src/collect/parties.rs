@@ -124,8 +124,13 @@ pub fn sharers(
 }
 
 pub fn has_handler(tid: u32) -> bool {
-    let own = OWN_SIGNALS.iter().fold(0, |all, signal| all | 1 << (signal - 1));
-    table::signals(tid, "SigCgt").is_none_or(|caught| caught & !own != 0)
+    // A shell catches these two even with no trap set.
+    let is_shell =
+        table::program(tid).is_some_and(|name| ["sh", "dash", "bash"].contains(&name.as_str()));
+    let ignored =
+        OWN_SIGNALS.iter().chain(if is_shell { &[libc::SIGINT, libc::SIGCHLD][..] } else { &[] });
+    let ignored = ignored.fold(0, |all, signal| all | 1 << (signal - 1));
+    table::signals(tid, "SigCgt").is_none_or(|caught| caught & !ignored != 0)
 }
 
 fn is_settled(look: &Look, found: &Wakers, listed_at: Time, waiting_since: Time) -> bool {
