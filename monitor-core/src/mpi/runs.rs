@@ -169,12 +169,20 @@ impl Run {
 }
 
 fn lock_finding(pid: u32, findings: &[Finding]) -> Option<RankCause> {
+    // A cycle through a shared lock may also have another process's private ones.
+    let is_own = |lock: &&LockFacts| match lock.label.id {
+        LockId::Private { pid: owner, .. } => owner == pid,
+        _ => true,
+    };
     findings.iter().filter(|finding| finding.pid == pid).find_map(|finding| {
-        // A cycle through a shared lock may also have another process's private ones.
-let is_own = |it: &&LockFacts| !matches!(it.label.id, LockId::Private { pid: owner, .. } if owner != pid);
-let names = |roots| finding.locks.iter().take(roots).filter(is_own).map(|it| it.label.name.clone()).collect();
+        let names = |roots| {
+            let locks = finding.locks.iter().take(roots).filter(is_own);
+            locks.map(|it| it.label.name.clone()).collect()
+        };
         match finding.verdict {
-            Verdict::Deadlock { roots } | Verdict::WaitCycle { roots, .. } => Some(RankCause::Deadlock(names(roots))),
+            Verdict::Deadlock { roots } | Verdict::WaitCycle { roots, .. } => {
+                Some(RankCause::Deadlock(names(roots)))
+            }
             Verdict::AbandonedLock { roots } => Some(RankCause::AbandonedLock(names(roots))),
             _ => None,
         }

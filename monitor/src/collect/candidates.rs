@@ -50,10 +50,13 @@ pub fn find_candidates(look: &mut Look, wanted: &BTreeMap<LockId, AwaitedLock>) 
         let (strong, weak): (Vec<_>, Vec<_>) =
             clues.partition(|(_, clue)| matches!(clue, Sign::Holds));
         // `fork` resets malloc's locks, and no others that lack an owner.
-        let survives_fork = matches!(
-            want.kind,
-            Primitive::Futex(Meaning::Foreign(ForeignLock::CppStaticInitialiser))
-        ) || matches!(want.kind, Primitive::Futex(Meaning::Libc(lock)) if !matches!(lock, LibcLock::MallocArena | LibcLock::Rwlock));
+        let survives_fork = match want.kind {
+            Primitive::Futex(Meaning::Foreign(lock)) => lock == ForeignLock::CppStaticInitialiser,
+            Primitive::Futex(Meaning::Libc(lock)) => {
+                !matches!(lock, LibcLock::MallocArena | LibcLock::Rwlock)
+            }
+            _ => false,
+        };
         let all_wait = look.seen.threads_of(want.waiter.pid).count() == waiters.len();
         let Some(lock) = look.seen.locks.get_mut(id) else { continue };
         if survives_fork
