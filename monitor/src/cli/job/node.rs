@@ -12,7 +12,9 @@ use crate::render::types::{Job, Report};
 use crate::render::verdict::wording;
 use anyhow::{Result, anyhow, ensure};
 use monitor_core::merge;
+use monitor_core::plan::MIN_REST;
 use monitor_core::report::VERSION;
+use monitor_core::report::job::RankState;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -92,16 +94,28 @@ fn check_access(socket: &Path) -> Result<()> {
 /// The daemon says how long each rank has been quiet, so the asker's stall applies and not its own.
 fn ask_daemon(request: &Request, socket: &Path, stall: Duration) -> Result<Report> {
     check_access(socket)?;
-    let (began, mut failures) = (Instant::now(), 0);
+    let (began, mut failures, mut first_answer) = (Instant::now(), 0, None);
     loop {
+        let asked = Instant::now();
+        let since_first = first_answer.map(|at| asked - at);
         match ask_once(request, socket, stall) {
-            Ok(report) if report.jobs.iter().all(Job::is_decided) => return Ok(report),
+            Ok(report) if report.jobs.iter().all(|job| is_decided(job, since_first)) => {
+                return Ok(report);
+            }
             Ok(report) if began.elapsed() > stall + DAEMON_ALLOWANCE => return Ok(report),
-            Ok(_) => failures = 0,
+            Ok(_) => (failures, first_answer) = (0, first_answer.or(Some(Instant::now()))),
             Err(error) if failures == TRIES => return Err(error),
             Err(_) => failures += 1,
         }
     }
+}
+
+/// The first answer may tell of progress from before the question, such as the job's last step
+/// before it hung. The daemon repeats it until its rest is over, and only then samples anew.
+fn is_decided(job: &Job, since_first_answer: Option<Duration>) -> bool {
+    let is_fresh = since_first_answer.is_some_and(|since| since + PAUSE >= MIN_REST);
+    let progresses = job.ranks.iter().any(|rank| rank.state == RankState::Progressing);
+    job.is_decided() && (is_fresh || !progresses)
 }
 
 fn ask_once(request: &Request, socket: &Path, stall: Duration) -> Result<Report> {
@@ -118,4 +132,13 @@ fn ask_once(request: &Request, socket: &Path, stall: Duration) -> Result<Report>
         reports.push(report);
     }
     Ok(merge::merge(reports, Vec::new(), wording))
+}
+
+#[test]
+fn progress_in_the_daemons_first_answer_decides_nothing() {
+    use crate::render::types::Rank;
+    let job = |state| Job { ranks: vec![Rank { state, ..Rank::default() }], ..Job::default() };
+    assert!(!is_decided(&job(RankState::Progressing), None));
+    assert!(is_decided(&job(RankState::Progressing), Some(MIN_REST)));
+    assert!(is_decided(&job(RankState::Frozen), None));
 }
