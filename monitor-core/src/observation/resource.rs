@@ -180,6 +180,13 @@ impl Object {
     }
 }
 
+impl Socket {
+    /// The unread requests of the listener that this end came from.
+    pub fn backlog(&self) -> Option<Backlog> {
+        self.accepted_from?.1
+    }
+}
+
 impl Party {
     pub fn pid(&self) -> Option<u32> {
         match self.process {

@@ -137,6 +137,12 @@ pub struct Peer {
     pub through: Option<ProcessRef>,
 }
 
+impl State {
+    pub fn is_suspended(self) -> bool {
+        matches!(self, Self::Stopped | Self::Frozen)
+    }
+}
+
 impl Thread {
     pub fn lock_wait(&self) -> Option<&LockWait> {
         match &self.wait {
@@ -155,7 +161,7 @@ impl Thread {
 
     /// Held back by something other than what it waits for.
     pub fn is_suspended(&self) -> bool {
-        matches!(self.state, State::Stopped | State::Frozen)
+        self.state.is_suspended()
     }
 
     /// Whether it has provably not got further since `earlier`.

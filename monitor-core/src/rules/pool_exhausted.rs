@@ -25,7 +25,7 @@ pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds, others: &[Finding])
         sockets.iter().filter_map(|(socket, thread)| Some((socket.accepted_from?.0, *thread)));
     let pools = workers.into_group_map().into_iter().sorted_by_key(|(listener, _)| *listener);
     let findings = pools.filter_map(|(listener, workers)| {
-        let backlog = socket(workers[0])?.accepted_from?.1?;
+        let backlog = socket(workers[0])?.backlog()?;
         let clients = clients.get(&listener).map_or(&[][..], Vec::as_slice);
         let is_overdue = !clients.is_empty() || backlog.oldest >= thresholds.long_hold;
         let verdict = Verdict::PoolExhausted { requests: backlog.requests };

@@ -178,7 +178,7 @@ fn examine(look: &mut Look, pid: u32) -> Option<PartyState> {
     let tid = threads.first()?.0.id.tid;
     let (now, memory) = (look.seen.at, Memory { pid, tid });
     let mut acting: Option<(Time, &Reading)> = None;
-    let live = threads.iter().filter(|(it, _)| !matches!(it.state, State::Stopped | State::Frozen));
+    let live = threads.iter().filter(|(it, _)| !it.state.is_suspended());
     // Descriptors cost most to find out about, and are often not needed.
     for (reading, since) in live.sorted_by_key(|(it, _)| Sleep::of(it.syscall).is_on_descriptors())
     {

@@ -66,7 +66,8 @@ pub fn resolve(look: &mut Look) -> Result<()> {
     let notable = wanted_stacks.iter().copied().chain(waiting.map(|it| it.id)).map(|id| id.pid);
     look.tools.suspects = notable.chain(watched.iter().chain(&followed).copied()).collect();
     // All the threads of a process that cannot act matter, and so do those of a server that is behind.
-    let has_backlog = |it: &Resource| matches!(&it.object, Object::Socket(it) if matches!(it.accepted_from, Some((_, Some(_)))));
+    let has_backlog =
+        |it: &Resource| matches!(&it.object, Object::Socket(it) if it.backlog().is_some());
     let servers = look.seen.threads.values().filter(|it| it.resources.iter().any(has_backlog));
     let whole = servers.map(|thread| thread.id.pid).dedup().chain(watched).chain(followed).unique();
     let asleep =
@@ -79,11 +80,7 @@ pub fn resolve(look: &mut Look) -> Result<()> {
 pub fn is_notable(resource: &Resource) -> bool {
     match &resource.object {
         Object::Mount { .. } => true,
-        Object::Socket(it)
-            if it.sent != Sent::Read || matches!(it.accepted_from, Some((_, Some(_)))) =>
-        {
-            true
-        }
+        Object::Socket(it) if it.sent != Sent::Read || it.backlog().is_some() => true,
         _ => !resource.parties().is_empty() && !resource.wakers.can_act(),
     }
 }
