@@ -1,14 +1,16 @@
 //! MPI jobs under each library, on a private network.
 
 use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
 use xshell::Cmd;
 
-use crate::{
-    CAPTURE, Component, Hosts, Lab, Namespace, Process, Program, Report, Signal, wait_for,
-};
+use crate::{CAPTURE, Component, Hosts, Lab, Namespace, Process, Program, Report, Signal};
 
 pub const STALL: &str = "--stall=1s";
+const LAUNCHER_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mpi {
@@ -163,19 +165,29 @@ impl<'lab> MpiJob<'lab> {
 
     pub fn signal_ranks(&self, signal: Signal) {
         for pid in &self.pids {
-            let pid = rustix::process::Pid::from_raw(*pid as i32).unwrap();
+            let pid = Pid::from_raw(*pid as i32).unwrap();
             rustix::process::kill_process(pid, signal).unwrap();
         }
     }
 }
 
 impl Drop for MpiJob<'_> {
+    /// SIGTERM lets the launcher remove its files. Open MPI 4's sometimes hangs on it while ranks
+    /// are in `MPI_Finalize`, so what is left after a few seconds is killed.
     fn drop(&mut self) {
-        if self.namespace.is_some() && self.launcher.is_running() {
-            self.launcher.signal(Signal::TERM);
-            wait_for("the launcher's exit", || {
-                (!self.launcher.is_running()).then_some(()).ok_or_else(|| self.launcher.to_string())
-            });
+        if self.namespace.is_none() || !self.launcher.is_running() {
+            return;
+        }
+        let open = |pid: &u32| pidfd_open(Pid::from_raw(*pid as i32)?, PidfdFlags::empty()).ok();
+        let ranks = Vec::from_iter(self.pids.iter().filter_map(open));
+        self.launcher.signal(Signal::TERM);
+        let deadline = Instant::now() + LAUNCHER_GRACE;
+        while self.launcher.is_running() && Instant::now() < deadline {
+            sleep(Duration::from_millis(10));
+        }
+        for rank in ranks {
+            // It fails only for a rank that has already exited.
+            let _ = pidfd_send_signal(rank, Signal::KILL);
         }
     }
 }
