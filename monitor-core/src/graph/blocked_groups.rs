@@ -5,7 +5,8 @@ use super::wait_graph;
 use super::wait_graph::{Node, WaitGraph};
 use crate::Time;
 use crate::history::snapshot::Snapshot;
-use crate::observation::ids::{LockId, ThreadId};
+use crate::observation::activity::PythonWait;
+use crate::observation::ids::{LockId, LockKind, ThreadId};
 use crate::observation::lock::{Holder, Lock};
 use crate::observation::resource::Object;
 use crate::outlook::Outlook;
@@ -94,8 +95,9 @@ pub fn find(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<BlockedGroup> {
             group.victims.extend(&attribution.threads);
         }
     }
+    tracer.add_results_behind_abandoned(&mut groups);
     let mut groups = groups.into_values().collect_vec();
-    adopt_unknown_readers(snapshot, &mut groups);
+    adopt_unknown_holders(snapshot, &mut groups);
     groups.retain(|group| {
         matches!(group.cause, Cause::Cycle(_) | Cause::Closed(..))
             || group.roots.iter().chain(&group.behind).any(|lock| tracer.has_overdue_waiter(*lock))
@@ -153,7 +155,7 @@ impl Tracer<'_> {
             let mut objects =
                 seen.threads.get(id).into_iter().flat_map(|it| &it.resources).map(|it| &it.object);
             let is_victim = objects.any(|object| match object {
-                Object::Futex(_) => object.holds_up_work(),
+                Object::Futex(_) => object.holds_up_work() || awaits_result(object),
                 // Or any client could make a server's idle thread the victim of its own hang.
                 Object::Socket(it) if it.accepted_from.is_some() => object.holds_up_work(),
                 _ if !watched.contains(cause) && !is_followed(id) => true,
@@ -161,6 +163,23 @@ impl Tracer<'_> {
             });
             if let Some(group) = groups.get_mut(cause).filter(|_| is_victim) {
                 group.victims.insert(*id);
+            }
+        }
+    }
+
+    /// Adds the Python threads that wait for a result which an abandoned lock holds up.
+    fn add_results_behind_abandoned(&self, groups: &mut BTreeMap<Cause, BlockedGroup>) {
+        let seen = &self.snapshot.seen;
+        let is_abandoned = |group: &&BlockedGroup| match group.cause {
+            Cause::Unknown(id) => seen.locks.get(&id).is_some_and(Lock::is_abandoned),
+            cause => matches!(cause, Cause::Abandoned(_)),
+        };
+        let abandoned = groups.values().filter(is_abandoned);
+        let victims = abandoned.flat_map(|group| group.victims.iter().map(|it| (*it, group.cause)));
+        for (id, cause) in roots::behind(&self.graph, &victims.collect()) {
+            let mut resources = seen.threads.get(&id).into_iter().flat_map(|it| &it.resources);
+            if resources.any(|it| awaits_result(&it.object)) {
+                groups.entry(cause).and_modify(|group| _ = group.victims.insert(id));
             }
         }
     }
@@ -316,14 +335,26 @@ impl Tracer<'_> {
     }
 }
 
-/// An rwlock does not record its readers. If the numbers or the stacks say that they are the
-/// threads of another group, its waiters belong to that group too.
-fn adopt_unknown_readers(snapshot: &Snapshot, groups: &mut Vec<BlockedGroup>) {
+fn awaits_result(object: &Object) -> bool {
+    matches!(
+        object.python_wait(),
+        Some(PythonWait::Future | PythonWait::Task | PythonWait::PoolResult)
+    )
+}
+
+/// An rwlock does not record its readers, nor Python's `Lock` its holder. If the numbers or the
+/// stacks say that they are the threads of another group, its waiters belong to that group too.
+fn adopt_unknown_holders(snapshot: &Snapshot, groups: &mut Vec<BlockedGroup>) {
     for index in (0..groups.len()).rev() {
         let Cause::Unknown(id @ LockId::Private { pid, .. }) = groups[index].cause else {
             continue;
         };
-        let Some(lock) = snapshot.seen.locks.get(&id).filter(|it| it.held_for_reading) else {
+        let Some(lock) = snapshot
+            .seen
+            .locks
+            .get(&id)
+            .filter(|it| it.held_for_reading || it.label.kind == LockKind::PythonLock)
+        else {
             continue;
         };
         let readers = lock.unknown_holders as usize;
@@ -334,10 +365,9 @@ fn adopt_unknown_readers(snapshot: &Snapshot, groups: &mut Vec<BlockedGroup>) {
                 other.culprits.iter().chain(&other.victims).filter(|it| it.pid == pid).collect();
             let holds_candidates = !lock.candidates.is_empty()
                 && lock.candidates.iter().all(|(candidate, _)| stuck.contains(candidate));
-            !stuck.is_empty()
-                && (readers + stuck.len() > possible
-                    || readers > 1 && readers.abs_diff(stuck.len()) <= readers / 10
-                    || holds_candidates)
+            let fit_numbers = readers + stuck.len() > possible
+                || readers > 1 && readers.abs_diff(stuck.len()) <= readers / 10;
+            !stuck.is_empty() && (lock.held_for_reading && fit_numbers || holds_candidates)
         };
         let others =
             groups.iter().enumerate().filter(|(at, other)| *at != index && explains(other));

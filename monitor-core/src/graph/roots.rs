@@ -6,7 +6,7 @@
 
 use super::wait_graph::{Node, WaitGraph};
 use crate::history::snapshot::Snapshot;
-use crate::observation::activity::IdleWait;
+use crate::observation::activity::{IdleWait, PythonWait};
 use crate::observation::ids::{LockId, ThreadId};
 use crate::observation::resource::{Object, Resource, Wakers};
 use crate::observation::thread::{Thread, Wait};
@@ -63,7 +63,7 @@ pub fn find(
         .filter(|(from, to, _)| is_closed(graph, *from) && is_closed(graph, *to));
     let closed = DiGraphMap::<Node, ()>::from_edges(edges.map(|(from, to, _)| (from, to)));
     let components = last_components(&closed).into_iter().filter(|nodes| {
-        nodes.iter().any(|it| matches!(it, Node::Process(_) | Node::Barrier(_)))
+        nodes.iter().any(|it| matches!(it, Node::Process(_) | Node::Barrier(_) | Node::Runners(_)))
             && !nodes.iter().filter_map(|it| it.thread()).any(&in_cycle)
     });
     let roots = components.filter_map(|nodes| {
@@ -134,12 +134,15 @@ impl Component<'_> {
                 && (self.threads.keys().map(|id| id.pid).all_equal()
                     || kind == RootKind::Abandoned
                     || self.threads.values().any(|it| tier(it) == Tier::HeldUp));
+        if !is_hung {
+            return self.unfinished_python_work();
+        }
         let limit =
             own_waits.iter().map(|it| tier(it)).max().unwrap_or(Tier::Idle).max(Tier::Semaphore);
         let waiters = self.threads.values().filter(|it| !awaits_end(it) && tier(it) <= limit);
         let is_hidden =
             |it: &Resource| matches!(it.wakers, Wakers::Processes { is_complete: false, .. });
-        is_hung.then(|| Root {
+        Some(Root {
             kind,
             threads: match kind {
                 RootKind::Cycle => core.iter().map(|thread| thread.id).collect(),
@@ -151,6 +154,28 @@ impl Component<'_> {
                 || resources().any(is_hidden)
                 || core.iter().any(|it| it.lock_wait().is_some() && !self.names_its_waker(it)),
         })
+    }
+
+    /// Python always catches a signal. Its frames can still show a hang: some threads wait for work
+    /// to be done, and all the others wait for new work, rather than for what a handler may set.
+    fn unfinished_python_work(&self) -> Option<Root> {
+        use PythonWait::*;
+        let threads = || self.threads.values();
+        let is_waiting =
+            |it: &&&Thread| it.python_wait().is_some_and(|it| it.holds_up_work() && it != Task);
+        let waiting = threads().filter(is_waiting).map(|it| it.id).collect_vec();
+        let has_pool = threads().any(|it| it.python_wait() == Some(PoolResult));
+        let is_no_way_out = |resource: &Resource| match &resource.object {
+            // A pool's workers and handlers read from each other.
+            Object::Pipe { .. } => has_pool,
+            object => {
+                object.holds_up_work()
+                    || matches!(object.python_wait(), Some(QueueItem | OtherThreads))
+            }
+        };
+        let is_hung =
+            !waiting.is_empty() && threads().flat_map(|it| &it.resources).all(is_no_way_out);
+        is_hung.then_some(Root { kind: RootKind::NoWaker, threads: waiting, inferred: true })
     }
 
     /// The threads whose own waits close the component, and whether no others could be meant.
@@ -235,10 +260,12 @@ impl Component<'_> {
         tiers
     }
 
-    /// It waits for a known holder, or on a descriptor whose other end is known.
+    /// It waits for a known holder, for a task of known workers, or on a descriptor whose other end is known.
     fn names_its_waker(&self, thread: &Thread) -> bool {
         let lock = thread.lock_wait().and_then(|wait| self.snapshot.seen.locks.get(&wait.lock));
-        uses_descriptor(thread) || lock.is_some_and(|lock| !lock.holders.is_empty())
+        uses_descriptor(thread)
+            || thread.python_wait() == Some(PythonWait::Task)
+            || lock.is_some_and(|lock| !lock.holders.is_empty())
     }
 
     /// It waits at a barrier for more threads than exist, or on a semaphore that it shares with nobody who could post.
@@ -250,7 +277,8 @@ impl Component<'_> {
                     pids.flat_map(|pid| self.snapshot.seen.threads_of(pid)).count() < size as usize
                 }
                 None => {
-                    futex.kind == IdleWait::Semaphore && matches!(futex.id, LockId::Shared { .. })
+                    matches!(futex.kind, IdleWait::Semaphore | IdleWait::Python(PythonWait::Permit))
+                        && matches!(futex.id, LockId::Shared { .. })
                 }
             },
             _ => false,
@@ -284,6 +312,12 @@ fn last_components<N: NodeTrait>(graph: &DiGraphMap<N, ()>) -> Vec<BTreeSet<N>> 
 
 fn tier(thread: &Thread) -> Tier {
     let of = |resource: &Resource| match &resource.object {
+        object if let Some(wait) = object.python_wait() => match wait {
+            PythonWait::Task => Tier::HeldUp,
+            PythonWait::OtherThreads => Tier::Joining,
+            wait if wait.is_idle() => Tier::Idle,
+            _ => Tier::Semaphore,
+        },
         object if object.holds_up_work() => Tier::HeldUp,
         Object::Futex(it) if matches!(it.kind, IdleWait::Semaphore | IdleWait::Future) => {
             Tier::Semaphore
@@ -300,6 +334,7 @@ fn tier(thread: &Thread) -> Tier {
 /// It joins a thread, or waits for a child.
 fn awaits_end(thread: &Thread) -> bool {
     matches!(thread.wait, Some(Wait::End { .. }))
+        || thread.python_wait() == Some(PythonWait::OtherThreads)
         || thread.resources.iter().any(|it| it.object == Object::Child)
 }
 

@@ -32,6 +32,8 @@ pub enum Node {
     /// Any one of its threads.
     Process(u32),
     Barrier(LockId),
+    /// Any one of the threads that could run the task that this thread waits for.
+    Runners(ThreadId),
     /// Where a chain of waits leaves the graph.
     End(Outlook),
 }
@@ -126,7 +128,7 @@ impl WaitGraph {
             Node::Thread(_) => successors.min(1),
             Node::Lock(..) => successors,
             Node::Barrier(id) => self.lacking.get(&id).copied().unwrap_or(1),
-            Node::Process(_) | Node::End(_) => 1,
+            Node::Process(_) | Node::Runners(_) | Node::End(_) => 1,
         }
     }
 
@@ -183,8 +185,14 @@ impl WaitGraph {
         }
         match (wait.lock, lock.label.kind) {
             _ if lock.unknown_holders == 0 => {}
+            (_, kind) if kind.is_python() && lock.is_abandoned() => {
+                self.add_end(node, Outlook::Never)
+            }
             // Some thread of the process must have it.
-            (LockId::Private { pid, .. }, LockKind::Libc | LockKind::Foreign | LockKind::Once) => {
+            (
+                LockId::Private { pid, .. },
+                LockKind::Libc | LockKind::Foreign | LockKind::Once | LockKind::PythonLock,
+            ) => {
                 self.add_process(snapshot, node, pid);
             }
             _ => self.add_end(node, Outlook::Unknown),
@@ -198,7 +206,16 @@ impl WaitGraph {
             self.add_end(from, Outlook::SignalOnly);
         }
         match (&resource.wakers, &resource.object) {
-            (Wakers::Outside, _) => self.add_end(from, Outlook::CanAct),
+            (Wakers::Outside | Wakers::Threads { is_acting: true, .. }, _) => {
+                self.add_end(from, Outlook::CanAct)
+            }
+            (Wakers::Threads { threads, .. }, _) => {
+                let node = Node::Runners(thread.id);
+                self.edges.add_edge(from, node, Edge::Possible);
+                threads.iter().for_each(|it| {
+                    _ = self.edges.add_edge(node, Node::Thread(*it), Edge::Possible)
+                });
+            }
             _ if parties.is_empty() => self.add_end(from, Outlook::Unknown),
             (_, Object::Futex(Futex { id, size: Some(size), .. })) => {
                 self.add_barrier(snapshot, *id, *size, parties);

@@ -90,6 +90,32 @@ pub enum IdleWait {
     Join,
     /// A futex of no known primitive.
     Futex,
+    Python(PythonWait),
+}
+
+/// What a Python thread waits for, where that is no lock's release and no join.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PythonWait {
+    Event,
+    Condition,
+    Semaphore,
+    /// A semaphore, at the start of a `with` block.
+    Permit,
+    Barrier,
+    QueueItem,
+    QueueRoom,
+    /// For every item of a queue to be marked as done.
+    QueueDone,
+    Future,
+    /// A future that a thread pool of the same process is to complete.
+    Task,
+    /// From a `multiprocessing.Pool`.
+    PoolResult,
+    /// The interpreter is exiting, and waits for them to end.
+    OtherThreads,
+    /// A lock that the caller never releases itself, and that has no known holder.
+    Signal,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -167,7 +193,7 @@ impl Activity {
                 | Self::WaitingForConnection
                 | Self::WaitingForEvents
                 | Self::WaitingForSignal
-        )
+        ) || matches!(self, Self::OnFutex(IdleWait::Python(wait)) if wait.is_idle())
     }
 
     /// Of two samples at one place in the code, the one with more detail explains more.
@@ -185,6 +211,19 @@ impl Activity {
             Self::Uninterruptible { call, .. } => call.detail().max(1),
             _ => 1,
         }
+    }
+}
+
+impl PythonWait {
+    pub fn is_idle(self) -> bool {
+        use PythonWait::*;
+        matches!(self, Event | Condition | Semaphore | QueueItem | OtherThreads)
+    }
+
+    /// It shows work that has begun, which no signal handler is meant to finish.
+    pub fn holds_up_work(self) -> bool {
+        use PythonWait::*;
+        matches!(self, Permit | Barrier | QueueRoom | QueueDone | Task | PoolResult)
     }
 }
 

@@ -20,13 +20,14 @@ impl Distribution {
     }
 
     pub fn merge(&mut self, other: &Distribution) {
+        // An estimate from looks has a total, and no single waits.
+        self.total = self.total.saturating_add(other.total);
         if other.buckets.is_empty() {
             return;
         }
         let first = self.buckets.is_empty();
         self.shortest = if first { other.shortest } else { self.shortest.min(other.shortest) };
         self.longest = self.longest.max(other.longest);
-        self.total = self.total.saturating_add(other.total);
         for (bucket, count) in &other.buckets {
             *self.buckets.entry(*bucket).or_default() += count;
         }

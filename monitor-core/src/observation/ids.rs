@@ -50,6 +50,16 @@ pub enum LockKind {
     Foreign,
     Flock,
     Fcntl,
+    /// Python's global interpreter lock.
+    Gil,
+    PythonLock,
+    PythonRlock,
+    /// The lock of a buffered file in Python.
+    PythonFile,
+    /// Of one Python module.
+    ImportLock,
+    /// A `Lock` or `RLock` of Python's `multiprocessing`.
+    ProcessLock,
 }
 
 #[derive(
@@ -96,7 +106,19 @@ impl LockKind {
             LockKind::Foreign => "foreign",
             LockKind::Flock => "flock",
             LockKind::Fcntl => "fcntl",
+            LockKind::Gil => "gil",
+            LockKind::PythonLock => "python_lock",
+            LockKind::PythonRlock => "python_rlock",
+            LockKind::PythonFile => "python_file",
+            LockKind::ImportLock => "import_lock",
+            LockKind::ProcessLock => "process_lock",
         }
+    }
+
+    /// No probe sees such a lock, so its contention is estimated from looks.
+    pub fn is_python(self) -> bool {
+        use LockKind::*;
+        matches!(self, Gil | PythonLock | PythonRlock | PythonFile | ImportLock | ProcessLock)
     }
 }
 

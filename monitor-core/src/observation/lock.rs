@@ -59,6 +59,9 @@ pub struct Holder {
     pub known: Evidence,
     /// Known only if a probe saw the acquisition.
     pub acquired: Option<Acquisition>,
+    /// The Python `with` statement that took it, at an unknown time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub with_block: Option<Arc<Stack>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,6 +117,12 @@ pub enum WhyUnknown {
     CopiedByFork,
     /// It is in shared memory, and was not initialised as process-shared.
     NotProcessShared,
+    /// A Python `Lock` records no owner, and not exactly one thread has a `with` block open on it.
+    NoWithBlock,
+    /// A `multiprocessing` lock is taken, and none of the processes that share it has it.
+    HolderProcessGone,
+    /// The processes that share a `multiprocessing` lock could not all be read, or disagree.
+    SharersUnclear,
     #[default]
     Withheld,
 }
@@ -127,6 +136,8 @@ pub enum Clue {
     InFunction(String),
     /// The lock's address is in its registers or on its stack.
     HasAddress,
+    /// It is in a Python function that refers to the lock and calls an `acquire`.
+    MayHaveAcquired,
     #[default]
     Withheld,
 }
@@ -150,6 +161,11 @@ impl Lock {
         self.why_unknown = (holders > 0).then_some(why);
     }
 
+    /// Its holder cannot be named, and no longer exists in any process that could release it.
+    pub fn is_abandoned(&self) -> bool {
+        matches!(self.why_unknown, Some(WhyUnknown::CopiedByFork | WhyUnknown::HolderProcessGone))
+    }
+
     pub fn holder_count(&self) -> usize {
         self.holders.len() + self.unknown_holders as usize
     }
@@ -157,7 +173,7 @@ impl Lock {
 
 impl Holder {
     pub fn alive(thread: ThreadId, access: Access, known: Evidence) -> Self {
-        Self { thread, access, presence: Presence::Alive, known, acquired: None }
+        Self { thread, access, presence: Presence::Alive, known, acquired: None, with_block: None }
     }
 
     pub fn is_gone(&self) -> bool {

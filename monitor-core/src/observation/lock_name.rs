@@ -55,6 +55,13 @@ pub enum LockName {
         range: (u64, u64),
         seen_by: u32,
     },
+    /// A Python object. `name` is a variable or attribute of process `seen_by`, or the module of an import lock.
+    Python {
+        kind: LockKind,
+        name: Option<String>,
+        address: u64,
+        seen_by: u32,
+    },
     /// The name comes from another user's process.
     #[default]
     Withheld,

@@ -46,6 +46,11 @@ pub enum Note {
     NoPthreadFunctions {
         pid: u32,
     },
+    /// Its stacks have only native frames, and its Python locks are not seen.
+    UnreadablePython {
+        pid: u32,
+        why: UnreadablePython,
+    },
     /// `mismatch`: a layout is known for this version, and the code does not fit it.
     NoRequestLayout {
         process: String,
@@ -79,6 +84,16 @@ pub enum Note {
     },
     #[default]
     Withheld,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnreadablePython {
+    /// Older or newer than those that are known.
+    Release,
+    FreeThreaded,
+    /// Its memory does not fit its release.
+    Layout,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! What a sleeping thread waits for, if that is no lock, and who could wake it.
 
-use super::activity::{Activity, IdleWait, Mount, ProcessRef};
-use super::ids::LockId;
+use super::activity::{Activity, IdleWait, Mount, ProcessRef, PythonWait};
+use super::ids::{LockId, ThreadId};
 use super::lock_name::LockName;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -93,6 +93,8 @@ pub enum Wakers {
     Outside,
     /// Any thread of any of these. `is_complete`: no process was hidden from the search.
     Processes { parties: Vec<Party>, is_complete: bool },
+    /// Any of these threads. `is_acting`: one of them runs, or waits for a timer.
+    Threads { threads: Vec<ThreadId>, is_acting: bool },
     #[default]
     Unknown,
 }
@@ -123,7 +125,7 @@ impl Resource {
     pub fn parties(&self) -> &[Party] {
         match &self.wakers {
             Wakers::Processes { parties, .. } => parties,
-            Wakers::Outside | Wakers::Unknown => &[],
+            Wakers::Outside | Wakers::Threads { .. } | Wakers::Unknown => &[],
         }
     }
 
@@ -136,7 +138,14 @@ impl Resource {
             Object::Pipe { path, .. } => has_handler || path.is_some(),
             Object::Socket(_) => has_handler,
             Object::EventFd { kernel_may_write, .. } => has_handler || *kernel_may_write,
-            Object::Futex(it) => it.is_named || it.kind == IdleWait::Semaphore && has_handler,
+            Object::Futex(it) => {
+                it.is_named
+                    || match it.kind {
+                        IdleWait::Python(PythonWait::OtherThreads) => false,
+                        IdleWait::Semaphore | IdleWait::Python(_) => has_handler,
+                        _ => false,
+                    }
+            }
             Object::UserFault | Object::Child | Object::Mount { .. } | Object::Other => false,
         }
     }
@@ -147,6 +156,7 @@ impl Wakers {
     pub fn can_act(&self) -> bool {
         match self {
             Self::Processes { parties, .. } => parties.iter().any(|party| party.acting.is_some()),
+            Self::Threads { is_acting, .. } => *is_acting,
             Self::Outside => true,
             Self::Unknown => false,
         }
@@ -160,8 +170,18 @@ impl Object {
             Self::Pipe { .. } | Self::Socket(_) | Self::EventFd { .. } | Self::Other => {
                 self.has_unread_data()
             }
-            Self::Futex(it) => it.kind == IdleWait::Barrier,
+            Self::Futex(it) => {
+                it.kind == IdleWait::Barrier
+                    || self.python_wait().is_some_and(PythonWait::holds_up_work)
+            }
             Self::UserFault | Self::Child | Self::Mount { .. } => true,
+        }
+    }
+
+    pub fn python_wait(&self) -> Option<PythonWait> {
+        match self {
+            Self::Futex(Futex { kind: IdleWait::Python(wait), .. }) => Some(*wait),
+            _ => None,
         }
     }
 

@@ -33,6 +33,9 @@ pub struct Frame {
     pub glibc: bool,
     /// A lock wrapper of the workload's, which says nothing about who wants the lock.
     pub wrapper: bool,
+    /// A Python function. Its `module` is Python's, and its `function_start` is its first line.
+    #[serde(default)]
+    pub python: bool,
 }
 
 /// A thread's registers and the bytes above its stack pointer.
@@ -67,6 +70,11 @@ impl Stack {
         &self.frames[own..]
     }
 
+    /// Whether the interpreter, and no extension, made the innermost call into libc.
+    pub fn is_in_interpreter(&self) -> bool {
+        self.frames.iter().find(|it| !it.glibc).is_some_and(|frame| frame.python)
+    }
+
     /// The innermost function of the program's own.
     pub fn site(&self) -> Option<&Frame> {
         self.own_frames().first()
@@ -86,6 +94,13 @@ impl Frame {
             || in_library
             || self.glibc && libc_like
             || LIBRARIES.iter().any(|library| name.starts_with(library))
+    }
+
+    /// In Python's standard library.
+    pub fn is_python_library(&self) -> bool {
+        let file = self.file.as_deref().filter(|_| self.python).unwrap_or_default();
+        let mut folders = file.split('/').skip_while(|it| !it.starts_with("python3."));
+        file.starts_with("<frozen ") || folders.nth(1).is_some_and(|it| !it.ends_with("-packages"))
     }
 
     /// The function, or the place in its module if it has no name.

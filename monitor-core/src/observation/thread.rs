@@ -1,6 +1,6 @@
 //! A thread as one look saw it.
 
-use super::activity::{Activity, IdleWait, ProcessRef};
+use super::activity::{Activity, IdleWait, ProcessRef, PythonWait};
 use super::ids::{Access, LockId, ThreadId};
 use super::resource::{Futex, Object, Resource};
 use super::stack::Stack;
@@ -137,6 +137,20 @@ pub struct Peer {
     pub through: Option<ProcessRef>,
 }
 
+impl LockWait {
+    /// For exclusive use, with no timeout.
+    pub fn plain(lock: LockId) -> Self {
+        Self {
+            lock,
+            access: Access::Exclusive,
+            timed: false,
+            asked: None,
+            next_writer: false,
+            polled: false,
+        }
+    }
+}
+
 impl State {
     pub fn is_suspended(self) -> bool {
         matches!(self, Self::Stopped | Self::Frozen)
@@ -157,6 +171,11 @@ impl Thread {
             Object::Futex(futex) if futex.size.is_some() => Some(futex),
             _ => None,
         }
+    }
+
+    /// What it waits for in Python, once that has been resolved.
+    pub fn python_wait(&self) -> Option<PythonWait> {
+        self.resources.first()?.object.python_wait()
     }
 
     /// Held back by something other than what it waits for.

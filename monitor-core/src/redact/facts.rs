@@ -71,7 +71,9 @@ impl Reader<'_> {
             | Address { .. }
             | Stream(_)
             | Libc { .. } => name.clone(),
-            SharedMemory { seen_by, .. } | File { seen_by, .. } if self.sees(*seen_by) => {
+            SharedMemory { seen_by, .. } | File { seen_by, .. } | Python { seen_by, .. }
+                if self.sees(*seen_by) =>
+            {
                 name.clone()
             }
             Foreign { lock, name } => Foreign { lock: *lock, name: self.lock_name(name).into() },

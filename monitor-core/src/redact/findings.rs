@@ -146,6 +146,7 @@ impl Reader<'_> {
             | Convoy { .. }
             | StuckWait
             | CopiedByFork
+            | HolderProcessGone
             | CannotEnd
             | PoolExhausted { .. }
             | Overload { .. }

@@ -19,6 +19,9 @@ impl Reader<'_> {
                 parties: parties.iter().map(party).unique().collect(),
                 is_complete: *is_complete,
             },
+            Wakers::Threads { threads, .. } if threads.iter().all(|it| self.sees(it.pid)) => {
+                it.clone()
+            }
             _ => Wakers::Unknown,
         };
         all.iter()

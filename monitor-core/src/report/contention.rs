@@ -24,7 +24,7 @@ pub struct Ranking<F: Form = Typed> {
     /// An estimate of the target's time that the uprobes took.
     #[serde(rename = "uprobe_cost_seconds")]
     pub uprobe_seconds: f64,
-    /// Exact, for the waits and holds that ended during the recording.
+    /// Exact, for the waits and holds that ended during the recording. Python's locks have only an estimate of the time waited.
     pub locks: Vec<LockRow<F>>,
     /// Releasers, each charged with the time that others waited during its hold.
     pub blame: Vec<SiteRow<F>>,
@@ -123,7 +123,10 @@ pub fn rank(contention: &Contention, recorded: Duration, uprobe_cost: Duration) 
 }
 
 pub fn lock_rows(contention: &Contention) -> Vec<LockRow> {
-    let used = contention.locks.values().filter(|it| it.waits.count() + it.holds.count() > 0);
+    let used = contention
+        .locks
+        .values()
+        .filter(|it| it.waits.count() + it.holds.count() > 0 || !it.waits.total.is_zero());
     let ranked = used.sorted_by_key(|it| (Reverse((it.waits.total, it.holds.total)), it.lock));
     let waiters = contention.sites.iter().filter(|(site, _)| site.role == Role::Waiter);
     let waited = waiters.map(|(site, weight)| ((site.lock, site.work.housekeeping), weight.time));

@@ -69,7 +69,7 @@ pub fn hold(snapshot: &Snapshot, id: LockId, label: &Label, holder: &Holder) -> 
         known: holder.known,
         presence: holder.presence,
         leaked: taken_at.as_deref().zip(thread).is_some_and(|(taken, it)| is_leaked(taken, it)),
-        taken_at,
+        taken_at: taken_at.or_else(|| holder.with_block.clone()),
     }
 }
 

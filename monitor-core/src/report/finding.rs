@@ -103,7 +103,7 @@ pub struct HoldFacts<F: Form = Typed> {
     #[serde(flatten)]
     pub lock: LockRef<F>,
     pub access: Access,
-    /// At least this long; exactly, if `taken_at` is known.
+    /// At least this long; exactly, if `taken_at` is known and the lock is not Python's.
     pub seconds: f64,
     pub known: Evidence,
     pub presence: Presence,

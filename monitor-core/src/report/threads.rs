@@ -4,7 +4,7 @@ use super::evidence;
 use crate::form::{Form, Typed};
 use crate::graph::wait_graph::{Node, WaitGraph};
 use crate::history::snapshot::Snapshot;
-use crate::observation::activity::{Activity, IdleWait};
+use crate::observation::activity::{Activity, IdleWait, PythonWait};
 use crate::observation::ids::Access;
 use crate::observation::lock::Label;
 use crate::observation::resource::Resource;
@@ -94,6 +94,12 @@ fn wait_word(snapshot: &Snapshot, thread: &Thread) -> Option<&'static str> {
         Wait::Lock(wait) => snapshot.seen.locks.get(&wait.lock)?.label.kind.word(),
         Wait::End { joins: true, .. } | Wait::Idle(IdleWait::Join) => "join",
         Wait::End { joins: false, .. } => "child",
+        Wait::Idle(IdleWait::Python(wait)) => match wait {
+            PythonWait::OtherThreads => "join",
+            PythonWait::Barrier => "barrier",
+            PythonWait::Semaphore | PythonWait::Permit | PythonWait::Signal => "semaphore",
+            _ => "condition",
+        },
         Wait::Idle(IdleWait::Condition) => "condition",
         Wait::Idle(IdleWait::Semaphore) => "semaphore",
         Wait::Idle(IdleWait::Barrier | IdleWait::OpenMpPool) => "barrier",

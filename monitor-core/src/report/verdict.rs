@@ -48,6 +48,8 @@ pub enum Verdict {
     },
     /// A lock with no recorded owner was held when the process was forked.
     CopiedByFork,
+    /// The process that held a `multiprocessing` lock no longer exists.
+    HolderProcessGone,
     /// The culprit is in an exit handler, or in the handler of the finding's signal.
     CannotEnd,
     /// Every worker of a server waits on a client, while other requests lie unread.

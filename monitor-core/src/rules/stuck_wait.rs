@@ -9,13 +9,10 @@ use crate::report::verdict::Verdict;
 
 pub fn explain(snapshot: &Snapshot, group: &BlockedGroup) -> Finding {
     let finding = common::gather(snapshot, group, Kind::StuckWait, Verdict::StuckWait);
-    match finding.locks.first().and_then(|lock| lock.why_unknown.as_ref()) {
-        Some(WhyUnknown::CopiedByFork) => Finding {
-            kind: Kind::AbandonedLock,
-            verdict: Verdict::CopiedByFork,
-            inferred: true,
-            ..finding
-        },
-        _ => finding,
-    }
+    let verdict = match finding.locks.first().and_then(|lock| lock.why_unknown.as_ref()) {
+        Some(WhyUnknown::CopiedByFork) => Verdict::CopiedByFork,
+        Some(WhyUnknown::HolderProcessGone) => Verdict::HolderProcessGone,
+        _ => return finding,
+    };
+    Finding { kind: Kind::AbandonedLock, verdict, inferred: true, ..finding }
 }

@@ -12,6 +12,7 @@ use monitor_core::Time;
 use monitor_core::observation::activity::{Activity, DescriptorOperation, IdleWait, PathOperation};
 use monitor_core::observation::ids::ThreadId;
 use monitor_core::observation::libc::Libc;
+use monitor_core::observation::lock_name::LockName;
 use monitor_core::observation::thread::{State, Thread, Wait};
 use monitor_core::primitives::{FutexCall, Meaning, classify};
 use std::time::Duration;
@@ -39,6 +40,7 @@ pub fn describe(look: &mut Look, id: ThreadId, thorough: bool) {
             None => Activity::Stopped,
         },
         (Some(doing), _) => doing,
+        (None, _) if let Some(gil) = awaited_gil(look, id) => Activity::WaitingForLock(gil),
         (None, State::Running) => running(state, look.seen.at),
         (None, _) => doing_asleep(look, id, thorough),
     };
@@ -56,6 +58,13 @@ pub fn of_reading(memory: Memory, reading: &Reading) -> Activity {
         }
         None => Activity::Asleep,
     }
+}
+
+/// For a thread that waits for its ordinary turn.
+fn awaited_gil(look: &Look, id: ThreadId) -> Option<LockName> {
+    let (target, state) = (look.targets.get(&id.pid)?, look.state(id)?);
+    let reading = state.sample.as_ref().map_or(&state.reading, |it| &it.reading);
+    target.is_waiting_for_gil(reading).then(|| target.gil_name())
 }
 
 fn doing_by_wait(look: &Look, thread: &Thread) -> Option<Activity> {
@@ -239,6 +248,12 @@ impl Call<'_> {
             .zip(self.sample)
             .map(|(memory, sample)| classify(call, &memory, &sample.stack, self.libc))
         {
+            // In Python, it may be a lock.
+            Some(Meaning::Idle(IdleWait::Semaphore))
+                if self.sample.is_some_and(|it| it.stack.is_in_interpreter()) =>
+            {
+                Activity::OnFutex(IdleWait::Futex)
+            }
             Some(Meaning::Idle(wait)) => Activity::OnFutex(wait),
             Some(Meaning::Join(_)) => Activity::OnFutex(IdleWait::Join),
             Some(_) => Activity::WaitingForUnknownLock,

@@ -1,12 +1,12 @@
 //! Waits on conditions, semaphores, barriers and futures, which have no owner.
 
 use super::look::Look;
-use super::{parties, waits};
+use super::{parties, python, waits};
 use monitor_core::Time;
-use monitor_core::observation::activity::IdleWait;
+use monitor_core::observation::activity::{IdleWait, PythonWait};
 use monitor_core::observation::ids::{LockId, LockKind, ThreadId};
 use monitor_core::observation::lock_name::LockName;
-use monitor_core::observation::resource::{Futex, Object, Resource};
+use monitor_core::observation::resource::{Futex, Object, Resource, Wakers};
 use monitor_core::primitives::runtimes;
 use monitor_ebpf::futex;
 
@@ -28,7 +28,13 @@ pub fn resolve(
     let lock = target.lock_id(look.tools, call.address);
     let path = target.space.mapping(call.address).map(|it| it.path.clone()).unwrap_or_default();
     let (is_anonymous, is_shared) = (path.starts_with("/dev/zero"), call.op & futex::PRIVATE == 0);
+    let runners = (kind == IdleWait::Python(PythonWait::Future))
+        .then(|| python::tasks::wakers(look, id))
+        .flatten();
+    let kind = if runners.is_some() { IdleWait::Python(PythonWait::Task) } else { kind };
     let wakers = match lock {
+        _ if let Some(runners) = runners => runners,
+        _ if kind == IdleWait::Python(PythonWait::Signal) => Wakers::Unknown,
         LockId::Shared { device, inode, .. } if is_shared => {
             parties::sharers(look, id.pid, (device, inode), is_anonymous, since)
         }
@@ -36,7 +42,8 @@ pub fn resolve(
     };
     // Only a holder, or a thread that one joins, has been described by now.
     let is_awaited = look.seen.threads.get(&id)?.doing.is_some();
-    if wakers.can_act() && kind != IdleWait::Barrier && !is_awaited {
+    let is_shown = matches!(kind, IdleWait::Barrier | IdleWait::Python(PythonWait::Task));
+    if wakers.can_act() && !is_shown && !is_awaited {
         return Some(Vec::new());
     }
     let target = look.targets.get_mut(&id.pid)?;
@@ -47,11 +54,23 @@ pub fn resolve(
         }
         _ => None,
     };
+    let awaited = target.threads.get(&id.tid).and_then(|state| state.awaited.clone());
     let name = match target.label(look.tools, call.address, LockKind::Foreign).name {
+        _ if let Some(it) = &awaited => LockName::Python {
+            kind: LockKind::Foreign,
+            name: it.name.clone(),
+            address: it.object,
+            seen_by: id.pid,
+        },
         LockName::Symbol { symbol, offset: ..MAX_OBJECT_BYTES } => {
             LockName::Symbol { symbol, offset: 0 }
         }
         name => name,
+    };
+    // In Python each waiter sleeps on a semaphore of its own.
+    let lock = match (lock, awaited) {
+        (LockId::Private { pid, .. }, Some(it)) => LockId::Private { pid, address: it.object },
+        _ => lock,
     };
 
     let is_named = is_shared

@@ -1,6 +1,7 @@
 //! What the steps of one look share.
 
 use super::detail::Detail;
+use super::python::tasks::Runners;
 use super::target::Target;
 use super::thread_state::{StackSample, ThreadState};
 use super::tools::Tools;
@@ -42,6 +43,8 @@ pub struct Look<'a> {
     pub parties: HashMap<u32, Option<PartyState>>,
     /// Who has an object open, by its key and the time of the scan.
     pub holders: HashMap<(String, Time), Arc<[u32]>>,
+    /// By pid.
+    pub runners: HashMap<u32, Runners>,
     /// For the thread that is being resolved: when the answer may change.
     pub recheck_at: Time,
 }

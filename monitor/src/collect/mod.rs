@@ -24,6 +24,7 @@ mod parties;
 mod peers;
 mod probing;
 mod program;
+mod python;
 mod rank_probes;
 mod rank_samples;
 pub mod ranks;

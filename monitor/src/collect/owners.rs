@@ -164,7 +164,7 @@ fn maps(space: &AddressSpace, lock: LockId) -> bool {
 }
 
 /// The thread with this ID in a process that `pid` was forked from.
-fn ancestor_thread(pid: u32, inner_tid: u32) -> Option<ThreadId> {
+pub fn ancestor_thread(pid: u32, inner_tid: u32) -> Option<ThreadId> {
     let born = table::stat(pid)?.starttime;
     let program = table::executable(pid);
     let parent = |pid: &u32| table::stat(*pid).map(|stat| stat.ppid as u32);

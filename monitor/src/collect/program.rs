@@ -1,5 +1,6 @@
 //! What follows from the files that a process has mapped.
 
+use super::python::program::Python;
 use crate::process::legacy_calls::SYS_pause;
 use crate::process::threads::Syscall;
 use crate::symbols::Symbol;
@@ -16,6 +17,7 @@ pub struct Program {
     pub version: Option<u32>,
     pub lock_arrays: Vec<LockArray>,
     pub spin_function: Option<Symbol>,
+    pub python: Option<Python>,
 }
 
 pub struct LockArray {
@@ -35,6 +37,9 @@ impl Program {
         /// Until then, a mutex that the kernel has refused waits in `pause`.
         const PAUSES_UNTIL: u32 = 31;
         match syscall.futex_wait() {
+            Some(call) if let Some(python) = &self.python => {
+                !python.interpreter.is_in_gil(call.address)
+            }
             // The old rwlock waits on a sequence number.
             Some(call) => !call.timed || self.libc.may_be_glibc_before(REWRITTEN_IN),
             None => syscall.number == SYS_pause && self.libc.may_be_glibc_before(PAUSES_UNTIL),
@@ -49,6 +54,7 @@ impl Program {
             version: None,
             lock_arrays: Vec::new(),
             spin_function: None,
+            python: None,
         }
     }
 }

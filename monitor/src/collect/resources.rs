@@ -11,7 +11,7 @@ use crate::process::{descriptors, table};
 use anyhow::Result;
 use itertools::Itertools;
 use monitor_core::Time;
-use monitor_core::observation::activity::IdleWait;
+use monitor_core::observation::activity::{Activity, IdleWait};
 use monitor_core::observation::ids::ThreadId;
 use monitor_core::observation::resource::{Object, Resource, Sent, Wakers};
 use monitor_core::observation::thread::{State, Thread, Wait};
@@ -36,7 +36,11 @@ pub fn resolve(look: &mut Look) -> Result<()> {
             && match thread.wait {
                 Some(Wait::Lock(_) | Wait::End { joins: true, .. }) => false,
                 // Only a holder, or a thread that one joins, has been described by now.
-                Some(Wait::Idle(IdleWait::Condition | IdleWait::Semaphore)) => {
+                Some(Wait::Idle(wait))
+                    if wait != IdleWait::Join
+                        && wait != IdleWait::OpenMpPool
+                        && Activity::OnFutex(wait).is_idle() =>
+                {
                     thread.doing.is_some() || !active.contains(&thread.id.pid)
                 }
                 _ => true,
@@ -81,6 +85,7 @@ pub fn is_notable(resource: &Resource) -> bool {
     match &resource.object {
         Object::Mount { .. } => true,
         Object::Socket(it) if it.sent != Sent::Read || it.backlog().is_some() => true,
+        _ if matches!(resource.wakers, Wakers::Threads { .. }) => !resource.wakers.can_act(),
         _ => !resource.parties().is_empty() && !resource.wakers.can_act(),
     }
 }
@@ -182,6 +187,12 @@ fn resolve_one(look: &mut Look, id: ThreadId) -> Option<Resolved> {
         || !resources.iter().all(is_idle_connection);
     if is_wanted && !resources.iter().any(|it| it.wakers.can_act()) {
         follow.extend(resources.iter().flat_map(Resource::parties).filter_map(|party| party.pid()));
+        follow.extend(
+            resources
+                .iter()
+                .any(|it| matches!(it.wakers, Wakers::Threads { .. }))
+                .then_some(id.pid),
+        );
     }
     let resolved = Resolved {
         at: look.seen.at,

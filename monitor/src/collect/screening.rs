@@ -70,6 +70,7 @@ fn can_skip(target: &mut Target, threads: &[&TaskRecord], overdue_at: Time) -> b
         is_in_call |= matches!(sleep, Some(Sleep::Descriptor(..) | Sleep::Other));
         may_wait |= match reading.syscall {
             Some(call) if file_locks::request(&call).is_some() => true,
+            Some(_) if target.is_waiting_for_gil(&reading) => true,
             Some(_) if is_examined => false,
             Some(call) => {
                 let sleep = (reading.id.tid, reading.switches);

@@ -7,7 +7,7 @@ use super::detail::Detail;
 use super::look::Look;
 use super::target::Target;
 use super::tools::Tools;
-use super::{activity, daemon_work, endings, resources, screening, stacks, waits};
+use super::{activity, daemon_work, endings, python, resources, screening, stacks, waits};
 use crate::process::guarded;
 use anyhow::Result;
 use itertools::Itertools;
@@ -26,7 +26,7 @@ pub fn take(
     detail: Detail,
     resolve_after: Duration,
 ) -> Result<(Observation, BTreeSet<u32>)> {
-    let (seen, needed, tried, screened, connections, parties, holders, recheck_at) =
+    let (seen, needed, tried, screened, connections, parties, holders, runners, recheck_at) =
         Default::default();
     let retries = super::file_locks::retries(tools);
     let ending_checks = endings::choose(tools, targets, detail, resolve_after);
@@ -44,9 +44,12 @@ pub fn take(
         connections,
         parties,
         holders,
+        runners,
         recheck_at,
     };
     super::threads::read_first(look)?;
+    python::contention::sample(look);
+    python::gil::find_waits(look);
     let everyone = look.seen.threads.keys().copied().collect_vec();
     let waiters = everyone.iter().copied().filter(|id| waits::may_wait(look, *id)).collect_vec();
     let is_sampled = |id: &ThreadId| look.targets.get(&id.pid).is_some_and(|it| it.sampled);
@@ -139,6 +142,7 @@ fn fill_in(look: &mut Look, id: ThreadId) {
     {
         thread.work = target.work(request, Some(&sample.stack), &thread.name);
         thread.stack = Some(sample.stack.clone());
+        sample.name.iter().for_each(|name| thread.name.clone_from(name));
         thread.was_on_futex = sample.reading.syscall.is_some_and(|it| it.futex_wait().is_some());
     }
 }
@@ -163,11 +167,12 @@ fn confirm(look: &mut Look) -> Result<()> {
     {
         return Ok(());
     }
-    let after = look.read_threads()?;
+    let (after, on_gil) = (look.read_threads()?, python::gil::confirmations(look));
     for (id, thread) in &mut look.seen.threads {
         let spins = thread.state == State::Running && thread.wait.is_some()
             || thread.lock_wait().is_some_and(|wait| wait.polled);
-        if !spins && after.get(id).and_then(|reading| reading.switches) != thread.progress {
+        let is_still = || spins || after.get(id).and_then(|it| it.switches) == thread.progress;
+        if !on_gil.get(id).copied().unwrap_or_else(is_still) {
             // If it was waiting, it may be the holder that the memory named, with a stack from before.
             if thread.lock_wait().is_some() {
                 (thread.stack, thread.doing) = (None, None);

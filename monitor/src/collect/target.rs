@@ -3,10 +3,12 @@
 use super::membership::{self, Launch};
 use super::probing::Probing;
 use super::program::{LockArray, Program};
+use super::python::gil::Turn;
+use super::python::{self};
 use super::thread_state::ThreadState;
 use super::tools::Tools;
 use crate::error::with_remedy;
-use crate::process::address_space::AddressSpace;
+use crate::process::address_space::{AddressSpace, Mapping};
 use crate::process::handover::Lineage;
 use crate::process::identity::{self, FIRST_ORDINARY_UID};
 use crate::process::memory::Memory;
@@ -19,6 +21,7 @@ use monitor_core::observation::activity::ProcessRef;
 use monitor_core::observation::ids::LockKind;
 use monitor_core::observation::lock::Label;
 use monitor_core::observation::names;
+use monitor_core::observation::note::Note;
 use monitor_core::observation::process::Process;
 use monitor_core::observation::stack::{Stack, StackCopy, Unwound};
 use monitor_core::observation::thread::Work;
@@ -63,6 +66,10 @@ pub struct Target {
     pub dependence: Option<Dependence>,
     pub lineage: Option<Lineage>,
     pub had_backlog: bool,
+    /// The kernel's name for it, where `process.name` is that of a Python script.
+    kernel_name: String,
+    pub gil_turn: Option<Turn>,
+    pub last_python_sample: Option<Time>,
 }
 
 /// What is remembered of a process from one screening to the next.
@@ -137,7 +144,13 @@ impl Target {
 
     /// Whether the kernel's name for its first thread is still that of the process.
     pub fn is_named(&self, comm: &str) -> bool {
-        comm == self.process.name || names::is_cut_from(comm, &self.process.name)
+        comm == self.kernel_name || names::is_cut_from(comm, &self.kernel_name)
+    }
+
+    /// After an exec, or if the process has named itself.
+    pub fn rename(&mut self, comm: &str) {
+        self.kernel_name = table::whole_name(self.process.pid, comm);
+        self.process.name.clone_from(&self.kernel_name);
     }
 
     /// A child that exited before it could be read, taken to be a copy of this process.
@@ -151,6 +164,9 @@ impl Target {
 
     fn new(process: Process, space: Arc<AddressSpace>, program: Arc<Program>) -> Self {
         Self {
+            kernel_name: process.name.clone(),
+            gil_turn: None,
+            last_python_sample: None,
             process,
             gone: None,
             started: None,
@@ -220,7 +236,7 @@ impl Target {
         let (symbols, space) = (&mut tools.symbols, &*self.space);
         symbols.pin(space);
         let executable = table::executable(space.memory.tid).unwrap_or_default();
-        let libraries = files().map(|mapping| file_name(&mapping.path)).collect_vec();
+        let libraries = files().map(Mapping::file_name).collect_vec();
         let profile = tools.profiles.matching(file_name(&executable.to_string_lossy()), &libraries);
         let version = profile.as_ref().and_then(|profile| {
             let symbol = symbols.lookup(space, profile.version_symbol.as_ref()?)?;
@@ -249,7 +265,18 @@ impl Target {
         self.labels.clear();
         self.process.daemon = profile.as_ref().is_some_and(|profile| profile.stalls.is_some())
             && identity::may_be_daemon(space.memory.tid, |uid| uid < FIRST_ORDINARY_UID);
+        let python = python::program::identify(symbols, space).transpose();
+        let unreadable = python
+            .as_ref()
+            .err()
+            .map(|why| Note::UnreadablePython { pid: self.process.pid, why: *why });
+        let python = python.unwrap_or_default();
+        let script = python.as_ref().and_then(|it| it.script.as_ref());
+        self.process.name.clone_from(
+            script.filter(|_| self.kernel_name.contains("python")).unwrap_or(&self.kernel_name),
+        );
         self.program = Arc::new(Program {
+            python,
             libc: symbols.libc(space),
             spin_function: symbols.lookup(space, "pthread_spin_lock"),
             // If its files could not be opened, this is done again.
@@ -258,6 +285,7 @@ impl Target {
             version,
             lock_arrays,
         });
+        unreadable.into_iter().for_each(|note| tools.note(note));
         if let Some(read) = membership::read(&mut tools.symbols, &self.space, &self.process.name) {
             (self.launch, self.process.job) = read;
         }

@@ -1,6 +1,7 @@
 //! What is remembered about a thread from one look to the next.
 
 use super::detail::Detail;
+use crate::process::python::waits::Awaited;
 use crate::process::threads::Reading;
 use monitor_core::Time;
 use monitor_core::observation::activity::{Activity, IdleWait};
@@ -23,6 +24,8 @@ pub struct ThreadState {
     pub details: Option<SleepDetails>,
     /// What this sleep has turned out to be, if that is a wait for something that nobody owns.
     pub idle: Option<IdleWait>,
+    /// The Python object that it waits on in this sleep.
+    pub awaited: Option<Awaited>,
     /// The processes at the other end of the socket that it sleeps on, once searched for.
     pub peers: Option<Vec<u32>>,
     /// The new daemon that it waits for in this sleep, once found.
@@ -53,6 +56,8 @@ pub struct StackSample {
     pub capture: StackCopy,
     pub unwound: Unwound,
     pub stack: Arc<Stack>,
+    /// What Python calls the thread.
+    pub name: Option<String>,
 }
 
 /// What a sleeping thread is doing, which is costly to find out.
@@ -83,6 +88,7 @@ impl ThreadState {
             slept_through: still.is_some() && reading.state != State::Running,
             asleep_since: still.and_then(|state| state.asleep_since),
             idle: still.and_then(|state| state.idle),
+            awaited: still.and_then(|state| state.awaited.clone()),
             peers: still.and_then(|state| state.peers.clone()),
             successor: still.and_then(|state| state.successor),
             resolved: still.and_then(|state| state.resolved.clone()),

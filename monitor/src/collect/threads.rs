@@ -7,7 +7,7 @@ use super::tools::Tools;
 use super::{screening, waits};
 use crate::probes::Kernel;
 use crate::process::threads::Reading;
-use crate::process::{clock, freezer, table};
+use crate::process::{clock, freezer};
 use anyhow::Result;
 use itertools::Itertools;
 use monitor_core::Time;
@@ -35,7 +35,7 @@ pub fn read_first(look: &mut Look) -> Result<()> {
         let leader = readings.iter().find(|reading| reading.id.tid == *pid);
         let is_same = leader.is_some_and(|leader| {
             if !target.is_named(&leader.name) {
-                target.process.name = table::whole_name(*pid, &leader.name);
+                target.rename(&leader.name);
             }
             target.started.get_or_insert(leader.started).abs_diff(leader.started) < START_TOLERANCE
         });

@@ -1,11 +1,13 @@
 //! What every step of a look may need.
 
+use super::python::shared_locks::Sharers;
 use crate::probes::Kernel;
 use crate::process::clock::SchedulerClocks;
 use crate::process::open_files::{Listing, OpenFiles};
 use crate::symbols::Symbols;
 use crate::workloads::Profiles;
 use monitor_core::Time;
+use monitor_core::observation::ids::LockId;
 use monitor_core::observation::note::Note;
 use std::collections::{BTreeSet, HashMap};
 
@@ -25,12 +27,14 @@ pub struct Tools {
     pub suspects: BTreeSet<u32>,
     /// By device and inode: the processes that map some shared memory.
     pub sharers: HashMap<(u64, u64), (Listing, Vec<u32>)>,
+    /// The processes that share each `multiprocessing` lock that is waited for.
+    pub sem_locks: HashMap<LockId, Sharers>,
     notes: Vec<Note>,
 }
 
 impl Tools {
     pub fn new(symbols: Symbols, profiles: Profiles) -> Self {
-        let (clocks, services, open_files, last_ending_check, suspects, sharers, notes) =
+        let (clocks, services, open_files, last_ending_check, suspects, sharers, sem_locks, notes) =
             Default::default();
         Self {
             kernel: None,
@@ -42,6 +46,7 @@ impl Tools {
             last_ending_check,
             suspects,
             sharers,
+            sem_locks,
             notes,
         }
     }

@@ -164,6 +164,7 @@ fn add_orphan(look: &mut Look, lock: &mut Lock, key: &LockKey) {
             at: Time::from_nanos(orphan.hold.since),
             stack: stack.map(Arc::new),
         }),
+        with_block: None,
     });
 }
 

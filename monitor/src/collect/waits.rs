@@ -4,14 +4,14 @@ use super::awaited_lock::{AwaitedLock, Primitive};
 use super::detail::Detail;
 use super::look::Look;
 use super::thread_state::StackSample;
-use super::{candidates, file_locks, owners, traced};
+use super::{candidates, file_locks, owners, python, traced};
 use crate::process::legacy_calls::SYS_pause;
 use crate::process::memory::Memory;
 use crate::process::threads::FIRST_ARGUMENT;
 use anyhow::Result;
 use itertools::Itertools;
 use monitor_core::observation::activity::IdleWait;
-use monitor_core::observation::ids::{Access, LockId, LockKind, ThreadId};
+use monitor_core::observation::ids::{LockId, LockKind, ThreadId};
 use monitor_core::observation::lock::Lock;
 use monitor_core::observation::thread::{LockWait, State, Wait};
 use monitor_core::primitives::callers::Caller;
@@ -31,7 +31,7 @@ pub fn may_wait(look: &Look, id: ThreadId) -> bool {
         return false;
     };
     let reading = &state.reading;
-    if look.retries.contains_key(&id) {
+    if look.retries.contains_key(&id) || is_on_gil(look, id) {
         return true;
     }
     if reading.state == State::Running {
@@ -41,12 +41,22 @@ pub fn may_wait(look: &Look, id: ThreadId) -> bool {
         };
     }
     let Some(syscall) = reading.syscall else { return false };
+    if target.is_waiting_for_gil(reading) {
+        return false;
+    }
     let is_asked = look.detail == Detail::AllThreads;
     (state.slept_through || is_asked) && target.program.may_hide_lock_wait(&syscall)
         || match syscall.futex_wait() {
             Some(call) => futex::may_be_lock(call.op, call.value) || is_asked,
             None => file_locks::request(&syscall).is_some(),
         }
+}
+
+/// Its wait is set before any other is decoded.
+fn is_on_gil(look: &Look, id: ThreadId) -> bool {
+    let wait = look.seen.threads.get(&id).and_then(|thread| thread.lock_wait());
+    wait.and_then(|it| look.seen.locks.get(&it.lock))
+        .is_some_and(|it| it.label.kind == LockKind::Gil)
 }
 
 /// Sets these threads' waits, and adds the locks that they want, with their holders.
@@ -56,6 +66,9 @@ pub fn decode_waits(look: &mut Look, threads: &[ThreadId]) -> Result<()> {
     for (pid, threads) in &threads.iter().chunk_by(|id| id.pid) {
         let mut on_futexes = Vec::new();
         for id in threads.copied() {
+            if is_on_gil(look, id) {
+                continue;
+            }
             if let Some(idle) = look.state(id).and_then(|state| state.idle) {
                 look.set_wait(id, Wait::Idle(idle));
                 continue;
@@ -86,13 +99,21 @@ pub fn decode_waits(look: &mut Look, threads: &[ThreadId]) -> Result<()> {
         let (memory, libc) = (target.memory(), target.program.libc);
         let words = on_futexes.iter().map(|(_, call, _)| call.address).unique().collect_vec();
         let memories: BTreeMap<_, _> = words.iter().zip(futex_memories(memory, &words)).collect();
+        let mut in_python = Vec::new();
         for (id, call, sample) in on_futexes {
             let meaning = match &memories[&call.address] {
                 Some(memory) => primitives::classify(&call, memory, &sample.stack, libc),
                 None => Meaning::Idle(IdleWait::Futex),
             };
+            if meaning == Meaning::Idle(IdleWait::Semaphore) && sample.stack.is_in_interpreter() {
+                in_python.push((id, call, sample));
+                continue;
+            }
             let wait = decode_futex(look, id, &call, meaning, &sample, &mut wanted);
             look.set_wait(id, wait);
+        }
+        if !in_python.is_empty() {
+            python::locks::decode(look, pid, &in_python);
         }
     }
     super::file_locks::decode_file_locks(look, on_files);
@@ -166,15 +187,7 @@ fn decode_spin(
 ) {
     let Some(address) = sample.capture.registers.general[FIRST_ARGUMENT] else { return };
     let lock = want(look, AwaitedLock { waiter: id, address, kind: Primitive::Spin }, wanted);
-    let wait = LockWait {
-        lock,
-        access: Access::Exclusive,
-        timed: false,
-        asked: None,
-        next_writer: false,
-        polled: false,
-    };
-    look.set_wait(id, Wait::Lock(wait));
+    look.set_wait(id, Wait::Lock(LockWait::plain(lock)));
     // The loop changes nothing but the program counter, so any other change is progress.
     let mut state = DefaultHasher::new();
     (sample.capture.registers.general, &sample.capture.bytes).hash(&mut state);

@@ -62,7 +62,7 @@ pub struct LiveHost {
 
 impl Host for LiveHost {
     fn observe(&mut self, detail: Detail) -> Result<Observation> {
-        let events = self.events();
+        let mut events = self.events();
         if self.plan.samples_ranks {
             ranks::choose(&mut self.tools, &mut self.targets, &self.plan, detail);
         }
@@ -70,6 +70,8 @@ impl Host for LiveHost {
         if self.plan.samples_ranks {
             seen.runs = self.ranks.sample(&mut self.tools, &self.targets, &seen);
         }
+        events.counters.append(&mut seen.events.counters);
+        events.samples.append(&mut seen.events.samples);
         self.cpus.measure(&self.targets, &mut seen, self.plan.cpu_span);
         Ok(Observation {
             node: environment::node_name(),

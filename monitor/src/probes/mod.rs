@@ -72,6 +72,13 @@ pub struct Options {
     pub small_maps: bool,
 }
 
+impl Options {
+    /// Contention is measured in detail, as for a person who is watching.
+    pub fn samples_often(&self) -> bool {
+        self.level >= Level::Waits && self.sample_gap <= INTERACTIVE.sample_gap
+    }
+}
+
 pub struct Kernel {
     /// The options in effect, after any fallbacks.
     pub options: Options,

@@ -45,6 +45,12 @@ impl AddressSpace {
     }
 }
 
+impl Mapping {
+    pub fn file_name(&self) -> &str {
+        self.path.trim_end_matches(" (deleted)").rsplit('/').next().unwrap_or_default()
+    }
+}
+
 // The procfs crate rejects the whole file if one path is not UTF-8.
 fn parse(line: &str) -> Option<Mapping> {
     let hex = |digits| u64::from_str_radix(digits, 16).ok();

@@ -29,6 +29,15 @@ impl Memory {
         guarded(self.pid, refused).unwrap_or(false)
     }
 
+    /// For a job that makes many small reads, with one hand-off to a worker.
+    pub fn with_reader<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&dyn Fn(u64, usize) -> Vec<u8>) -> T + Send + 'static,
+    ) -> Option<T> {
+        let tid = self.tid;
+        guarded(self.pid, move || job(&|address, len| read_prefix(tid, address, len))).ok()
+    }
+
     /// Like `read` for each range, with one hand-off to a worker.
     pub fn read_many(&self, ranges: &[(u64, usize)]) -> Vec<Vec<u8>> {
         let (tid, wanted) = (self.tid, ranges.to_vec());

@@ -16,6 +16,7 @@ pub mod legacy_calls;
 pub mod memory;
 pub mod mounts;
 pub mod open_files;
+pub mod python;
 pub mod sampler;
 pub mod sockets;
 pub mod table;

@@ -12,7 +12,8 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::PathBuf;
 
-const MAX_COMMAND_BYTES: u64 = 200;
+const MAX_COMMAND_BYTES: usize = 200;
+const MAX_ARGUMENT_BYTES: u64 = 4096;
 
 pub fn pids() -> Vec<u32> {
     numbered("/proc")
@@ -99,14 +100,20 @@ pub fn threads_known_as(inner: u32) -> Vec<ThreadId> {
 
 /// The start of the command line, or the name if that cannot be read.
 pub fn command(pid: u32) -> String {
+    let line = arguments(pid).unwrap_or_default().replace('\0', " ");
+    let start = line[..line.floor_char_boundary(MAX_COMMAND_BYTES)].trim();
+    if start.is_empty() { name(pid) } else { start.into() }
+}
+
+/// The first arguments of the command line, each ended by a null character.
+pub fn arguments(pid: u32) -> Option<String> {
     let read = move || {
         let mut bytes = Vec::new();
         let file = std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
-        file.take(MAX_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).replace('\0', " ").trim().to_owned())
+        file.take(MAX_ARGUMENT_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     };
-    let line = guarded(pid, read).ok().flatten().filter(|line| !line.is_empty());
-    line.unwrap_or_else(|| name(pid))
+    guarded(pid, read).ok()?
 }
 
 pub fn name(pid: u32) -> String {

@@ -4,7 +4,7 @@ use super::{locks, subjects, words};
 use itertools::Itertools;
 use monitor_core::observation::activity::{
     Activity, Descriptor, DescriptorOperation, DescriptorUser, FilePath, IdleWait, Mount,
-    PathOperation, ProcessRef,
+    PathOperation, ProcessRef, PythonWait,
 };
 use monitor_core::observation::lock_name::LockName;
 use monitor_core::observation::thread::Task;
@@ -39,6 +39,20 @@ pub fn phrase(activity: &Activity) -> String {
         Activity::OnFutex(IdleWait::Future) => "waiting on a future".into(),
         Activity::OnFutex(IdleWait::Join) => "joining a thread".into(),
         Activity::OnFutex(IdleWait::Futex) => "waiting on a futex".into(),
+        Activity::OnFutex(IdleWait::Python(wait)) => match wait {
+            PythonWait::Event => "waiting for an event",
+            PythonWait::Condition => "waiting on a condition",
+            PythonWait::Semaphore | PythonWait::Permit => "waiting on a semaphore",
+            PythonWait::Barrier => "waiting at a barrier",
+            PythonWait::QueueItem => "waiting for an item from a queue",
+            PythonWait::QueueRoom => "waiting for room in a queue",
+            PythonWait::QueueDone => "waiting for a queue's items to be done",
+            PythonWait::Future | PythonWait::Task => "waiting for a future",
+            PythonWait::PoolResult => "waiting for a pool's result",
+            PythonWait::OtherThreads => "waiting for the other threads to end",
+            PythonWait::Signal => "waiting for another thread to release a lock",
+        }
+        .into(),
         Activity::WaitingForChild { first, others } => child(first.as_ref(), *others),
         Activity::AtPath { operation, file } => {
             let verb = match operation {

@@ -132,7 +132,10 @@ fn thread_rows(finding: &Finding, thread: &ThreadFacts) -> Vec<(&'static str, St
     rows.extend(
         thread.stack.as_ref().map(|stack| ("in", stack_text::line_with_call(stack, FRAMES))),
     );
-    if rows.iter().all(|(label, _)| *label != "holds") && !is_named_after(thread, finding) {
+    let is_python = thread.stack.iter().flat_map(|it| &it.frames).any(|it| it.python);
+    if is_python
+        || rows.iter().all(|(label, _)| *label != "holds") && !is_named_after(thread, finding)
+    {
         rows.insert(0, ("named", thread.name.clone()));
     }
     rows
@@ -155,14 +158,16 @@ fn resolve<'a>(finding: &'a Finding, wanted: &LockRef) -> (Option<&'a LockFacts>
 
 fn hold_words(finding: &Finding, hold: &HoldFacts) -> String {
     let (lock, name) = resolve(finding, &hold.lock);
+    let class = lock.and_then(|lock| locks::python_class(lock.label.kind));
     let what = match lock.map(|lock| (lock.label.place, lock.label.kind.word())) {
+        _ if let Some(class) = class => class.into(),
         Some((Place::Global, kind)) => format!("global {kind}"),
         Some((Place::Heap, _)) => "heap".into(),
         Some((Place::Shared, _)) => "shared".into(),
         Some((Place::File, _)) => "file lock".into(),
         None => "one of several".into(),
     };
-    let age = match (hold.presence, hold.taken_at.is_some()) {
+    let age = match (hold.presence, hold.taken_at.is_some() && class.is_none()) {
         (Presence::Exited, _) => ", though it has exited".into(),
         (Presence::InForkParent, _) => ", as of the fork".into(),
         (_, true) => format!(", for {}", words::seconds(hold.seconds)),

@@ -6,6 +6,13 @@ use monitor_core::observation::ids::LockKind;
 use monitor_core::observation::lock::{Place, Presence};
 use monitor_core::outlook::Outlook;
 
+pub const PYTHON_FORK_REMEDY: &str = "Start workers with the \"spawn\" or \"forkserver\" method, or make the lock anew with os.register_at_fork.";
+
+/// Whether the lock at the root is one of Python's.
+pub fn is_python(finding: &Finding) -> bool {
+    finding.locks.first().is_some_and(|lock| lock.label.kind.is_python())
+}
+
 pub fn deadlock(finding: &Finding, roots: usize) -> (String, String) {
     let locks = root_names(finding, roots);
     let cycle = match finding.culprits.as_slice() {
@@ -23,7 +30,19 @@ pub fn deadlock(finding: &Finding, roots: usize) -> (String, String) {
         true => "nothing moves until a timed wait or a retry loop in the cycle gives up.",
         false => "this will not clear by itself; keep this report, then restart the process.",
     });
-    let is_traceable = finding.locks.iter().any(|lock| lock.label.place != Place::File);
+    let has = |kind| finding.locks.iter().take(roots).any(|lock| lock.label.kind == kind);
+    advice += match () {
+        () if has(LockKind::Gil) => " Release the GIL before waiting for a native lock.",
+        () if has(LockKind::ImportLock) => {
+            " Do not wait for a thread while a module is being imported."
+        }
+        () if has(LockKind::PythonLock) && finding.culprits.len() == 1 => {
+            " A threading.Lock cannot be taken twice; an RLock can."
+        }
+        () => "",
+    };
+    let is_traceable =
+        finding.locks.iter().any(|it| it.label.place != Place::File && !it.label.kind.is_python());
     if is_traceable
         && finding.culprits.iter().flat_map(|it| &it.holds).all(|hold| hold.taken_at.is_none())
     {
@@ -42,7 +61,17 @@ pub fn abandoned_lock(finding: &Finding, roots: usize) -> (String, String) {
     let (fate, remedy) = if forked {
         (
             format!("was copied by fork while {owner} of the parent ({pid}) held it"),
-            "After fork, a threaded program should only exec, or reset its locks with pthread_atfork.",
+            match is_python(finding) {
+                true => PYTHON_FORK_REMEDY,
+                false => {
+                    "After fork, a threaded program should only exec, or reset its locks with pthread_atfork."
+                }
+            },
+        )
+    } else if is_python(finding) {
+        (
+            format!("is held by {owner} that no longer exists"),
+            "It ended without calling release(), or was left behind by a fork; take the lock in a `with` block.",
         )
     } else if traced {
         (format!("is held by {owner}, which has exited"), "Unlock on every way out of that code.")
@@ -87,6 +116,10 @@ pub fn long_hold(
         "the holder is stopped, or waits for a process that is. Send that process SIGCONT, detach its debugger, or thaw its cgroup."
     } else if whole_process && outlook == Outlook::CanAct {
         "this clears when that process unlocks or closes the file."
+    } else if finding.locks.first().is_some_and(|lock| lock.label.kind == LockKind::Gil) {
+        "no other Python thread runs until this call returns. Have it release the GIL, or move it to another process."
+    } else if is_idle && !traced && is_python(finding) {
+        "an idle holder suggests an acquire() without its release(); take the lock in a `with` block."
     } else if leaked {
         "the function that took the lock returned with it held. Look there for a missing unlock."
     } else if is_idle && !traced {
@@ -141,6 +174,16 @@ pub fn stuck_wait(finding: &Finding) -> (String, String) {
     let advice = match lock.label.kind {
         LockKind::Rwlock | LockKind::Spinlock | LockKind::Mutex => {
             "to learn the holder, watch from before the lock is taken with `monitor record --deep`."
+        }
+        LockKind::PythonLock => {
+            "look for an acquire() of it. Where a `with` block takes it, the holder is named."
+        }
+        LockKind::Gil
+        | LockKind::PythonRlock
+        | LockKind::PythonFile
+        | LockKind::ImportLock
+        | LockKind::ProcessLock => {
+            "look at every thread that could have it, with `monitor inspect --tree --threads`."
         }
         LockKind::Flock | LockKind::Fcntl => {
             "the holder may be on another machine or in a container; run `lslocks` there."

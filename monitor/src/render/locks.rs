@@ -15,6 +15,15 @@ pub fn name(name: &LockName) -> String {
 /// `noun` takes the place of the lock's kind, in a name that has one.
 pub fn name_as(name: &LockName, noun: Option<&str>) -> String {
     let place = match name {
+        LockName::Python { kind: LockKind::Gil, .. } => "the GIL".into(),
+        LockName::Python { kind: LockKind::ImportLock, name: Some(module), .. } => {
+            format!("the import lock of {module}")
+        }
+        LockName::Python { kind: LockKind::PythonFile, name: Some(file), .. } => {
+            format!("the lock of file {file}")
+        }
+        LockName::Python { name: Some(name), .. } => name.clone(),
+        LockName::Python { address, .. } => format!("{address:#x}"),
         LockName::Profile(name) => format!("{name} lock"),
         LockName::Symbol { symbol, offset: 0 } => symbol.clone(),
         LockName::Symbol { symbol, offset } => format!("{symbol}+{offset:#x}"),
@@ -49,6 +58,7 @@ pub fn name_as(name: &LockName, noun: Option<&str>) -> String {
         LockName::InModule { kind, .. }
         | LockName::Address { kind, .. }
         | LockName::SharedMemory { kind, .. } => Some(kind.word()),
+        LockName::Python { kind, name: None, .. } if *kind != LockKind::Gil => python_class(*kind),
         _ => None,
     };
     noun.or(kind).map_or(place.clone(), |noun| format!("{noun} {place}"))
@@ -68,6 +78,19 @@ pub fn names_in(finding: &Finding) -> Vec<String> {
         _ => format!("{} #{}", label.name, numbers[&(&label.name, &label.id)]),
     };
     labels().map(name).collect()
+}
+
+/// As Python's manual calls it.
+pub fn python_class(kind: LockKind) -> Option<&'static str> {
+    Some(match kind {
+        LockKind::Gil => "Python's global interpreter lock",
+        LockKind::PythonLock => "threading.Lock",
+        LockKind::PythonRlock => "threading.RLock",
+        LockKind::PythonFile => "buffered file's lock",
+        LockKind::ImportLock => "import lock",
+        LockKind::ProcessLock => "multiprocessing lock",
+        _ => return None,
+    })
 }
 
 pub fn libc_lock(lock: LibcLock) -> &'static str {
@@ -110,8 +133,16 @@ pub fn why_unknown(why: &WhyUnknown) -> String {
         WhyUnknown::OwnerAmbiguous => "threads in several PID namespaces have its owner's ID",
         WhyUnknown::NotVisible => "no process that can be seen from here holds it",
         WhyUnknown::CopiedByFork => "a thread that fork did not copy must have held it",
-WhyUnknown::NotProcessShared => "it is free, but it lies in shared memory without PTHREAD_PROCESS_SHARED, so an unlock in another process wakes nobody",
-WhyUnknown::Withheld => "another user's process holds it",
+        WhyUnknown::NotProcessShared => {
+            "it is free, but it lies in shared memory without PTHREAD_PROCESS_SHARED, so an unlock \
+             in another process wakes nobody"
+        }
+        WhyUnknown::NoWithBlock => {
+            "a threading.Lock records no owner, and no `with` block shows one"
+        }
+        WhyUnknown::HolderProcessGone => "it is taken, and no living process has it",
+        WhyUnknown::SharersUnclear => "the processes that share it do not show one holder",
+        WhyUnknown::Withheld => "another user's process holds it",
     }
     .into()
 }
@@ -121,6 +152,9 @@ pub fn clue(clue: &Clue) -> String {
         Clue::InGuardedCode => "it is inside the code that this lock guards".into(),
         Clue::InFunction(function) => format!("it is inside {function}"),
         Clue::HasAddress => "the lock's address is in its registers or on its stack".into(),
+        Clue::MayHaveAcquired => {
+            "it is in a function that uses this lock and calls acquire()".into()
+        }
         Clue::Withheld => "there is a sign that only root may see".into(),
     }
 }

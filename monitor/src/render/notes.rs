@@ -1,7 +1,7 @@
 //! Sentences on what could not be seen, or was lost.
 
 use super::words;
-use monitor_core::observation::note::{Dropped, KernelFeature, Note};
+use monitor_core::observation::note::{Dropped, KernelFeature, Note, UnreadablePython};
 
 const WITHOUT_ITERATOR: &str = "frame pointers are worked out rather than read, and a thread that \
     waits for a CPU has no stack";
@@ -42,6 +42,16 @@ pub fn sentence(note: &Note) -> String {
         Note::NoPthreadFunctions { pid } => format!(
             "Pid {pid} has no glibc pthread functions by name, so --deep adds nothing for it."
         ),
+        Note::UnreadablePython { pid, why } => {
+            let what = match why {
+                UnreadablePython::Release => "a release of Python other than 3.9 to 3.14",
+                UnreadablePython::FreeThreaded => "a free-threaded build of Python",
+                UnreadablePython::Layout => "a Python whose list of threads could not be read",
+            };
+            format!(
+                "Pid {pid} runs {what}, so its stacks have only native frames and its Python locks are not seen."
+            )
+        }
         Note::NoRequestLayout { process, version, mismatch } => {
             let [_, major, minor, micro] = version.to_be_bytes();
             let cause = match mismatch {

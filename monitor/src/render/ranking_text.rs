@@ -3,7 +3,7 @@
 use super::types::{Ranking, SiteRow};
 use super::{finding_text, stack_text, words};
 use itertools::Itertools;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 const MAX_ROWS: usize = 8;
 /// Below these, a site explains nothing. JSON has them all.
@@ -28,7 +28,16 @@ pub fn tables(ranking: &Ranking) -> Vec<Vec<String>> {
     if blame.iter().any(|row| row.work.activity.is_some()) {
         tables.push(site_table("Waiting caused, by activity", &blame, by_work));
     }
-    tables.push(site_table("Waiting caused, by where the holder let go", &blame, by_site));
+    let sampled = ranking
+        .locks
+        .iter()
+        .filter(|it| it.label.kind.is_python())
+        .map(|it| &it.label.id)
+        .collect::<HashSet<_>>();
+    let (running, released): (Vec<_>, Vec<_>) =
+        blame.into_iter().partition(|row| sampled.contains(&row.lock_id));
+    tables.push(site_table("Waiting caused, by what the holder was running", &running, by_site));
+    tables.push(site_table("Waiting caused, by where the holder let go", &released, by_site));
     tables.push(site_table("Time held, by where the lock was taken", &ranking.holds, by_site));
     tables.push(site_table("Waiting, by where the waiter was", &waiters, by_site));
     tables
@@ -72,7 +81,7 @@ fn lock_table(ranking: &Ranking, recorded: &str) -> Vec<String> {
         let time = |seconds: f64| if seconds > 0.0 { words::seconds(seconds) } else { "-".into() };
         let cells = [
             time(lock.wait_seconds),
-            lock.waits.to_string(),
+            if lock.label.kind.is_python() { "-".into() } else { lock.waits.to_string() },
             time(lock.p50_seconds),
             time(lock.p99_seconds),
             time(lock.max_seconds),
@@ -82,6 +91,9 @@ fn lock_table(ranking: &Ranking, recorded: &str) -> Vec<String> {
             time(lock.hold_max_seconds),
         ];
         match lock.housekeeping_share * 100.0 {
+            _ if lock.label.kind.is_python() => {
+                line(cells, &format!("{} (estimated)", lock.label.name))
+            }
             0.0 => line(cells, &lock.label.name),
             percent => line(cells, &format!("{} ({percent:.0}% housekeeping)", lock.label.name)),
         }

@@ -1,8 +1,9 @@
 //! What a thread waits for, other than a lock, and who could end the wait.
 
 use super::{activity, locks, subjects, words};
-use monitor_core::observation::activity::{IdleWait, Mount};
+use monitor_core::observation::activity::{IdleWait, Mount, PythonWait};
 use monitor_core::observation::ids::LockId;
+use monitor_core::observation::lock_name::LockName;
 use monitor_core::observation::resource::{Direction, Futex, Object, Resource, Sent, Wakers};
 
 /// "room in pipe 88213 (fd 1), which is full; only run_prolog (4117) can read it"
@@ -33,12 +34,39 @@ pub fn phrase(resource: &Resource) -> String {
         Object::Futex(Futex { size: Some(size), .. }) => {
             (format!("{}, for {size} threads", name(&resource.object)), "reach it")
         }
+        Object::Futex(_) if let Some(wait) = resource.object.python_wait() => {
+            let name = name(&resource.object);
+            match wait {
+                PythonWait::QueueItem => (format!("an item from {name}"), "put one"),
+                PythonWait::QueueRoom => (format!("room in {name}"), "take an item"),
+                PythonWait::QueueDone => {
+                    (format!("every item of {name} to be done"), "call task_done")
+                }
+                PythonWait::Event => (name, "set it"),
+                PythonWait::Barrier => (name, "reach it"),
+                PythonWait::Condition => (name, "notify it"),
+                PythonWait::Future | PythonWait::Task | PythonWait::PoolResult => {
+                    (name, "complete it")
+                }
+                PythonWait::OtherThreads => (name, "end the wait"),
+                PythonWait::Semaphore | PythonWait::Permit | PythonWait::Signal => {
+                    (name, "release it")
+                }
+            }
+        }
         Object::Futex(_) => (name(&resource.object), "signal it"),
         Object::Mount { .. } => (format!("an answer from {}", name(&resource.object)), "answer"),
         Object::Other => (name(&resource.object), "end the wait"),
     };
     match &resource.wakers {
         Wakers::Outside => what,
+        Wakers::Threads { threads, .. } => match &threads[..] {
+            [only] => format!("{what}; only worker thread {} can {verb}", only.tid),
+            all => format!(
+                "{what}; only worker threads {} can {verb}",
+                words::list(all.iter().map(|it| it.tid), 3)
+            ),
+        },
         Wakers::Unknown if matches!(&resource.object, Object::Mount { mount, .. } if !mount.is_fuse()) => {
             what
         }
@@ -78,18 +106,41 @@ pub fn name(object: &Object) -> String {
         Object::EventFd { .. } => "an eventfd".into(),
         Object::UserFault => "a userfaultfd".into(),
         Object::Child => "a child's exit".into(),
+        Object::Futex(Futex { kind: IdleWait::Python(wait), name, .. }) => {
+            python_object(*wait, name)
+        }
         Object::Futex(futex) => {
             let noun = match futex.kind {
                 IdleWait::Condition => "condition",
                 IdleWait::Semaphore => "semaphore",
                 IdleWait::Barrier | IdleWait::OpenMpPool => "barrier",
                 IdleWait::Future => "future",
-                IdleWait::Join | IdleWait::Futex => "futex",
+                IdleWait::Join | IdleWait::Futex | IdleWait::Python(_) => "futex",
             };
             locks::name_as(&futex.name, Some(noun))
         }
         Object::Mount { mount, .. } => self::mount(mount),
         Object::Other => "something that cannot be shown".into(),
+    }
+}
+
+/// "queue Pipeline.jobs", or "a queue" if the program has no name for it.
+fn python_object(wait: PythonWait, name: &LockName) -> String {
+    let (article, noun) = match wait {
+        PythonWait::Event => ("an", "event"),
+        PythonWait::Condition => ("a", "condition"),
+        PythonWait::Semaphore | PythonWait::Permit => ("a", "semaphore"),
+        PythonWait::Barrier => ("a", "barrier"),
+        PythonWait::QueueItem | PythonWait::QueueRoom | PythonWait::QueueDone => ("a", "queue"),
+        PythonWait::Future => ("a", "future"),
+        PythonWait::Signal => ("a", "lock"),
+        PythonWait::Task => return "a thread pool's task".into(),
+        PythonWait::PoolResult => return "a task of a multiprocessing pool".into(),
+        PythonWait::OtherThreads => return "the end of the other threads".into(),
+    };
+    match name {
+        LockName::Python { name: Some(name), .. } => format!("{noun} {name}"),
+        _ => format!("{article} {noun}"),
     }
 }
 

@@ -23,8 +23,8 @@ pub fn line(stack: &Stack, most: usize) -> String {
     }
 }
 
-/// Which frames of a long stack to show: the innermost, the outermost that has a name, both sides
-/// of a signal, and then named ones before those of stripped code.
+/// Which frames of a long stack to show: the innermost, a Python program's own, the outermost that
+/// has a name, both sides of a signal, and then named ones before those of stripped code.
 fn frames_to_show(frames: &[&Frame], most: usize) -> BTreeSet<usize> {
     let all = 0..frames.len();
     if frames.len() <= most + 1 {
@@ -32,7 +32,9 @@ fn frames_to_show(frames: &[&Frame], most: usize) -> BTreeSet<usize> {
     }
     let named = all.clone().filter(|index| frames[*index].function.is_some());
     let outermost = named.clone().next_back().unwrap_or(frames.len() - 1);
-    let by_priority = [0, outermost].into_iter().chain(named).chain(all.clone());
+    let own =
+        all.clone().filter(|index| frames[*index].python && !frames[*index].is_python_library());
+    let by_priority = [0].into_iter().chain(own).chain([outermost]).chain(named).chain(all.clone());
     let near_signal = all.clone().filter(|index| {
         frames[index.saturating_sub(3)..frames.len().min(index + 2)].iter().any(|it| it.signal)
     });
@@ -61,7 +63,9 @@ fn significant(stack: &Stack) -> Vec<&Frame> {
         frame.is_library_or_wrapper() || frame.function.as_deref() == Some("_start")
     };
     let mut end = own.iter().rposition(|frame| !is_start(frame)).map_or(own.len(), |last| last + 1);
-    if let Some(main) = own.iter().position(|frame| frame.function.as_deref() == Some("main")) {
+    if let Some(main) =
+        own.iter().position(|it| it.function.as_deref() == Some("main") && !it.python)
+    {
         end = main + 1;
     }
     let own = &own[..end];

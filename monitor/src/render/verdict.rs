@@ -39,6 +39,7 @@ pub fn wording(verdict: &Verdict, finding: &Finding) -> Wording {
             wait_verdict::no_waker(finding, *roots, objects, *in_fork)
         }
         Verdict::CopiedByFork => wait_verdict::copied_by_fork(finding),
+        Verdict::HolderProcessGone => wait_verdict::holder_process_gone(finding),
         Verdict::CannotEnd => wait_verdict::cannot_end(finding),
         Verdict::PoolExhausted { requests } => wait_verdict::pool_exhausted(finding, *requests),
         Verdict::MountStalled { mount, server, is_stopped } => {

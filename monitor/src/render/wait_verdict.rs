@@ -1,16 +1,23 @@
 //! The summary and the advice for each finding about waits that are no locks.
 
-use super::types::Finding;
+use super::types::{Finding, ThreadFacts};
 use super::{lock_verdict, locks, resources, subjects, words};
 use itertools::Itertools;
-use monitor_core::observation::activity::{IdleWait, Mount, ProcessRef};
+use monitor_core::observation::activity::{IdleWait, Mount, ProcessRef, PythonWait};
 use monitor_core::observation::resource::{Direction, Object, Sent};
 use monitor_core::report::finding::Kind;
 
 pub fn cycle(finding: &Finding, roots: usize, objects: &[Object]) -> (String, String) {
     let over = names(finding, roots, objects);
     let processes = finding.culprits.iter().map(|it| it.id.pid).unique().count();
+    let is_pool = objects.iter().any(|it| it.python_wait() == Some(PythonWait::Task));
     let cycle = match &finding.culprits[..] {
+        [only] if is_pool => {
+            format!("thread {} waits for a task that only it can run", only.id.tid)
+        }
+        all if is_pool && roots == 0 => {
+            format!("{} threads wait for tasks that only they can run", all.len())
+        }
         [only] => format!(
             "thread {} waits on {over}, and only its own process could end the wait",
             only.id.tid
@@ -25,6 +32,12 @@ pub fn cycle(finding: &Finding, roots: usize, objects: &[Object]) -> (String, St
     let is_full = has(|it| matches!(it, Object::Pipe { direction: Direction::Write, .. }));
     let reads_pipe = has(|it| matches!(it, Object::Pipe { direction: Direction::Read, .. }));
     let remedy = match () {
+        () if is_full && finding.culprits.iter().any(feeds_queue) => {
+            "Take every item from the queue before joining the process that puts them."
+        }
+        () if is_pool && roots == 0 => {
+            "A task must not wait for another task of its own pool; give those a second pool."
+        }
         () if is_full && has(|it| *it == Object::Child) => {
             "Read the child's output before waiting for it."
         }
@@ -67,6 +80,7 @@ pub fn no_waker(
     let is_barrier = objects.iter().any(|it| matches!(it, Object::Futex(it) if it.size.is_some()));
     let is_condition =
         objects.iter().all(|it| matches!(it, Object::Futex(it) if it.kind == IdleWait::Condition));
+    let awaits = |wait| objects.iter().any(|it| it.python_wait() == Some(wait));
     let (why, remedy) = match (finding.kind, is_barrier) {
         (Kind::AbandonedLock, true) if in_fork => (
             "which needs more threads than this forked process has",
@@ -80,6 +94,21 @@ pub fn no_waker(
             "and no process is left that could post it",
             "A process that had taken it has probably exited or been killed.",
         ),
+        _ if awaits(PythonWait::PoolResult) => (
+            "and no worker is working on it",
+            "A worker has probably been killed, as for lack of memory, and the pool does not run its task again.",
+        ),
+        _ if awaits(PythonWait::QueueDone) => (
+            "and no thread is left that could call task_done",
+            "Look for a consumer that ended, or skipped task_done, on an exception.",
+        ),
+        _ if awaits(PythonWait::QueueRoom) => (
+            "which is full, and no thread is left that could take from it",
+            "Look for a consumer that ended early.",
+        ),
+        _ if awaits(PythonWait::Barrier) => {
+            ("and no thread is left that could reach it", "Look for a thread that ended early.")
+        }
         _ if is_condition => (
             "and no thread is left that could signal",
             "Look for a signal sent before the wait began, or a thread that ended early.",
@@ -97,11 +126,29 @@ pub fn no_waker(
     )
 }
 
+/// The thread that `multiprocessing.Queue` starts to write to its pipe.
+fn feeds_queue(thread: &ThreadFacts) -> bool {
+    let mut frames = thread.stack.iter().flat_map(|stack| &stack.frames);
+    frames.any(|it| it.python && it.module.as_deref() == Some("multiprocessing.queues"))
+}
+
 pub fn copied_by_fork(finding: &Finding) -> (String, String) {
+    let (lock, waiting) = (names(finding, 1, &[]), lock_verdict::waiting(finding));
+    let remedy = match lock_verdict::is_python(finding) {
+        true => lock_verdict::PYTHON_FORK_REMEDY,
+        false => "After fork, a threaded program should only exec.",
+    };
     (
-        format!("{} was copied by fork while another thread of the parent held it; {}", names(finding, 1, &[]), lock_verdict::waiting(finding)),
-        "nobody will release it; restart the process. After fork, a threaded program should only exec.".into(),
+        format!("{lock} was copied by fork while a thread of the parent held it; {waiting}"),
+        format!("nobody will release it; restart the process. {remedy}"),
     )
+}
+
+pub fn holder_process_gone(finding: &Finding) -> (String, String) {
+    let (lock, waiting) = (names(finding, 1, &[]), lock_verdict::waiting(finding));
+    let advice = "nobody will release it; restart the program. Find out what ended that process: \
+                  the kernel's log shows a kill for lack of memory.";
+    (format!("{lock} was taken by a process that no longer exists; {waiting}"), advice.into())
 }
 
 pub fn cannot_end(finding: &Finding) -> (String, String) {
