@@ -32,6 +32,7 @@ mod overload;
 mod primitives;
 mod privilege;
 mod profiles;
+mod python;
 mod queues;
 mod real_software;
 mod record;

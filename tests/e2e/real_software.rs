@@ -85,7 +85,7 @@ fn nothing_is_raised_idle_or_loaded() {
 }
 
 /// Looks at each process tree `LOOKS` times, 3 by default, while a recording watches them all.
-fn assert_healthy(lab: &Lab, roots: &[(&str, u32)], act: impl Fn()) {
+pub fn assert_healthy(lab: &Lab, roots: &[(&str, u32)], act: impl Fn()) {
     let looks = std::env::var("LOOKS").map_or(3, |looks| looks.parse().expect("LOOKS is a number"));
     let others = Vec::from_iter(roots[1..].iter().map(|(_, pid)| format!("--pid={pid}")));
     let recording = lab.record(roots[0].1, &format!("--probes=waits {}", others.join(" ")));

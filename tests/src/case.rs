@@ -1,7 +1,8 @@
 //! The usual test: run a program, and compare the monitor's view with the program's own.
 
 use crate::{
-    CAPTURE, Daemon, Lab, Mode, Program, Subject, check, outlast_long_hold, watch_past_long_hold,
+    CAPTURE, Daemon, Lab, Mode, Program, Subject, check, outlast_long_hold, python,
+    watch_past_long_hold,
 };
 
 /// Declares a module of tests for each case: `name: [late, live] Case::new(..);`.
@@ -25,6 +26,8 @@ macro_rules! cases {
 
 pub struct Case {
     program: Program,
+    /// A script of `programs/python`, to run in its place.
+    script: Option<&'static str>,
     variant: &'static str,
     options: &'static str,
     without: &'static str,
@@ -35,11 +38,16 @@ impl Case {
     pub fn new(file: &str, variant: &'static str) -> Self {
         Self {
             program: Program::new(file),
+            script: None,
             variant,
             options: "",
             without: "",
             open_lab: Lab::shared,
         }
+    }
+
+    pub fn python(script: &'static str, variant: &'static str) -> Self {
+        Self { script: Some(script), ..Self::new(script, variant) }
     }
 
     pub fn compiled_with(self, flags: &'static str) -> Self {
@@ -64,16 +72,20 @@ impl Case {
     pub fn late(self) {
         let lab = (self.open_lab)();
         lab.sh.set_var("LOCKMON_WITHOUT", self.without);
-        let subject = Subject::start(&lab, &self.program);
+        let subject = self.start(&lab);
         subject.play(self.variant);
         outlast_long_hold();
         let bpf = if self.options.contains("--no-bpf") { "" } else { "--bpf" };
-        for more in [String::new(), format!("{bpf} {}", lab.no_debug_files())] {
+        let reports = [String::new(), format!("{bpf} {}", lab.no_debug_files())].map(|more| {
             let arguments = format!("inspect {CAPTURE} {} {more}", self.options);
             println!("monitor {arguments}");
             let report = lab.report(lab.monitor(&arguments).args(subject.pid_options()));
             check(&report, &subject.truth(Mode::Late));
             lab.assert_replays(&report);
+            report
+        });
+        if self.script.is_some() && python::has_oracle() {
+            python::assert_frames_equal_py_spys(&lab, subject.pid(), &reports[1]);
         }
         assert!(subject.is_running(), "the program died: {}", *subject);
     }
@@ -91,7 +103,7 @@ impl Case {
     /// The daemon has seen the program at rest for a while, and so passes over its threads.
     pub fn daemon(self) {
         let lab = (self.open_lab)();
-        let subject = Subject::start(&lab, &self.program);
+        let subject = self.start(&lab);
         let daemon = Daemon::start(&lab, subject.pid(), self.options);
         outlast_long_hold();
         subject.play(self.variant);
@@ -103,10 +115,17 @@ impl Case {
         assert!(truth.last("kind").unwrap().split('|').any(is_open), "{}", daemon.process);
     }
 
+    fn start(&self, lab: &Lab) -> Subject {
+        match self.script {
+            Some(file) => Subject::launch(lab, python::script(lab, &python::interpreter(), file)),
+            None => Subject::start(lab, &self.program),
+        }
+    }
+
     fn record(self, probes: &str, mode: Mode) {
         let lab = (self.open_lab)();
         lab.sh.set_var("LOCKMON_WITHOUT", self.without);
-        let subject = Subject::start(&lab, &self.program);
+        let subject = self.start(&lab);
         let recording = lab.record(subject.pid(), &format!("{CAPTURE} {probes} {}", self.options));
         subject.play(self.variant);
         watch_past_long_hold();

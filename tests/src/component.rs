@@ -15,11 +15,21 @@ pub enum Component {
     Mpich5,
     OpenMpi5,
     IntelMpi,
+    /// CPython 3.N.
+    Python(u8),
+    FreeThreadedPython,
+    PySpy,
+    /// A Python with PyTorch, mpi4py and a Jupyter kernel.
+    PythonPackages,
 }
 
 impl Component {
     pub fn folder(self) -> PathBuf {
         Path::new(COMPONENTS).join(match self {
+            Self::Python(minor) => return Path::new(COMPONENTS).join(format!("python-3.{minor}")),
+            Self::FreeThreadedPython => "python-free-threaded",
+            Self::PySpy => "py-spy",
+            Self::PythonPackages => "python-packages",
             Self::Glibc2_17 => "glibc-2.17",
             Self::Glibc2_28 => "glibc-2.28",
             Self::Glibc2_34 => "glibc-2.34",

@@ -17,6 +17,7 @@ mod poll;
 mod process;
 mod program;
 mod prometheus;
+pub mod python;
 mod report;
 mod slurm;
 mod subject;

@@ -10,6 +10,8 @@ use crate::{packages, root};
 #[derive(Debug)]
 enum Source {
     CondaForge(&'static [&'static str]),
+    /// CPython 3.N from conda-forge.
+    Python(u8),
     PyPi(&'static str),
     /// A Debian release, and packages beyond its minimum.
     Debian(&'static str, &'static [&'static str]),
@@ -23,6 +25,20 @@ fn source(component: Component) -> Source {
         // Only gfortran 15 and later can read its Fortran modules.
         Component::Mpich5 => Source::CondaForge(&["mpich=5.0", "gfortran_impl_linux-64=15"]),
         Component::OpenMpi5 => Source::CondaForge(&["openmpi=5.0"]),
+        Component::Python(minor) => Source::Python(minor),
+        Component::FreeThreadedPython => {
+            Source::CondaForge(&["python=3.13", "python-freethreading"])
+        }
+        Component::PySpy => Source::CondaForge(&["py-spy"]),
+        Component::PythonPackages => Source::CondaForge(&[
+            "python=3.12",
+            "pytorch-cpu",
+            "libblas=*=*openblas",
+            "numpy",
+            "ipykernel",
+            "mpi4py",
+            "mpich=4",
+        ]),
         Component::IntelMpi => Source::PyPi("impi-devel==2021.17.2"),
         Component::Debian13 => Source::Debian(
             "trixie",
@@ -64,14 +80,16 @@ fn install(sh: &Shell, component: Component, source: &Source) -> Result<()> {
     };
     as_root("mkdir").args(["-p", COMPONENTS]).run()?;
     as_root("rm").args(["-rf", "--one-file-system"]).args([&component.stamp(), &folder]).run()?;
+    let from_conda_forge = |specs: &[&str]| {
+        let micromamba = cmd!(sh, "which micromamba").read().context(
+            "it comes from conda-forge; put micromamba (https://mamba.readthedocs.io) on the PATH",
+        )?;
+        let create = "create --quiet --yes --override-channels --channel=conda-forge --prefix";
+        anyhow::Ok(as_root(&micromamba).args(create.split(' ')).arg(&folder).args(specs).run()?)
+    };
     match *source {
-        Source::CondaForge(specs) => {
-            let micromamba = cmd!(sh, "which micromamba").read().context(
-                "it comes from conda-forge; put micromamba (https://mamba.readthedocs.io) on the PATH",
-            )?;
-            let create = "create --quiet --yes --override-channels --channel=conda-forge --prefix";
-            as_root(&micromamba).args(create.split(' ')).arg(&folder).args(specs).run()?;
-        }
+        Source::CondaForge(specs) => from_conda_forge(specs)?,
+        Source::Python(minor) => from_conda_forge(&[&format!("python=3.{minor}")])?,
         Source::PyPi(spec) => {
             packages::install_missing(sh, &["python3-pip"])?;
             let pip =

@@ -22,6 +22,7 @@ const DEBIAN_PACKAGES: &[&str] = &[
     "libc6-dbg",
     "libmpich-dev",
     "libopenmpi-dev",
+    "libpython3.11",
     "make",
     "mpich",
     "munge",
@@ -54,7 +55,7 @@ pub const SELECTION: &[&str] =
 
 const SUDO_RUNNER: &str = concat!(
     r#"target.'cfg(unix)'.runner = ["sudo", "--preserve-env="#,
-    r#"MONITOR,DYNAMIC_MONITOR,GLIBC,MPI,LOOKS,CYCLES,LOAD_SECONDS,SAVE_CAPTURES,RUST_BACKTRACE"]"#
+    r#"MONITOR,DYNAMIC_MONITOR,GLIBC,MPI,PYTHON_RELEASE,LOOKS,CYCLES,LOAD_SECONDS,SAVE_CAPTURES,RUST_BACKTRACE"]"#
 );
 
 /// Every target but the end-to-end tests.

@@ -70,9 +70,11 @@ impl Stack {
         &self.frames[own..]
     }
 
-    /// Whether the interpreter, and no extension, made the innermost call into libc.
+    /// Whether Python's interpreter, and no extension, made the innermost call into libc.
     pub fn is_in_interpreter(&self) -> bool {
-        self.frames.iter().find(|it| !it.glibc).is_some_and(|frame| frame.python)
+        let is_interpreter = |module: &str| module.trim_start_matches("lib").starts_with("python");
+        let caller = self.frames.iter().find(|it| !it.glibc);
+        caller.is_some_and(|it| it.python || it.module.as_deref().is_some_and(is_interpreter))
     }
 
     /// The innermost function of the program's own.

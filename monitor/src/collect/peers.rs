@@ -2,6 +2,7 @@
 
 use crate::process::memory::Memory;
 use crate::process::open_files::OpenFiles;
+use crate::process::python::script;
 use crate::process::threads::Syscall;
 use crate::process::{descriptors, legacy_calls as legacy, mounts, sockets, table};
 use itertools::Itertools;
@@ -93,7 +94,7 @@ pub fn users_of(all: &OpenFiles, since: Time, link: &str) -> Vec<u32> {
 }
 
 pub fn reference(pid: u32) -> ProcessRef {
-    ProcessRef::Named { pid, name: table::name(pid) }
+    ProcessRef::Named { pid, name: script::name_of_process(pid, table::name(pid)) }
 }
 
 /// The labels of the sockets at the other end of those that a call is blocked on.

@@ -107,7 +107,7 @@ fn copy_stacks(
     let on_gil = python::gil::confirmations(look);
     let is_on_same_gil = |reading: &Reading, now: &Reading| {
         on_gil.get(&reading.id) == Some(&true)
-            && reading.syscall.is_some()
+            && reading.switches.is_some()
             && now.registers.map(|it| it.sp) == reading.registers.map(|it| it.sp)
     };
     let mut moved = Vec::new();

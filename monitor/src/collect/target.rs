@@ -12,6 +12,7 @@ use crate::process::address_space::{AddressSpace, Mapping};
 use crate::process::handover::Lineage;
 use crate::process::identity::{self, FIRST_ORDINARY_UID};
 use crate::process::memory::Memory;
+use crate::process::python::script;
 use crate::process::{clock, guarded, table, threads};
 use crate::symbols::Symbol;
 use anyhow::{Result, anyhow, bail};
@@ -271,10 +272,7 @@ impl Target {
             .err()
             .map(|why| Note::UnreadablePython { pid: self.process.pid, why: *why });
         let python = python.unwrap_or_default();
-        let script = python.as_ref().and_then(|it| it.script.as_ref());
-        self.process.name.clone_from(
-            script.filter(|_| self.kernel_name.contains("python")).unwrap_or(&self.kernel_name),
-        );
+        self.process.name = script::name_of_process(self.process.pid, self.kernel_name.clone());
         self.program = Arc::new(Program {
             python,
             libc: symbols.libc(space),

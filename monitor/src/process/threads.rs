@@ -36,6 +36,8 @@ pub struct Reading {
     pub registers: Option<Registers>,
     /// Only while it sleeps or is stopped in one.
     pub syscall: Option<Syscall>,
+    /// The one that it has been woken in, while it waits for a CPU. Only the task iterator shows it.
+    pub woken_in: Option<Syscall>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +76,9 @@ impl From<&TaskRecord> for Reading {
             registers: is_64_bit.then(|| registers(saved)),
             syscall: Some(syscall)
                 .filter(|it| is_64_bit && state != State::Running && it.number >= 0),
+            woken_in: Some(syscall).filter(|it| {
+                is_64_bit && state == State::Running && task.on_cpu == 0 && it.number >= 0
+            }),
         }
     }
 }
@@ -133,6 +138,7 @@ fn one_from_proc(id: ThreadId, with_call: bool) -> Option<Reading> {
         waiting_since: None,
         registers,
         syscall: syscall.flatten(),
+        woken_in: None,
     })
 }
 

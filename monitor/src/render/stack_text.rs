@@ -52,6 +52,9 @@ pub fn line_with_call(stack: &Stack, most: usize) -> String {
     let inner = &stack.frames[..stack.frames.len() - stack.own_frames().len()];
     let call =
         inner.iter().take_while(|frame| frame.glibc).filter_map(|it| it.function.as_ref()).last();
+    // How Python's locks are made says nothing about the program.
+    let is_plumbing = |call: &str| call.contains("sem_") || call.contains("pthread_cond_");
+    let call = call.filter(|call| !(stack.is_in_interpreter() && is_plumbing(call)));
     call.map(|call| format!("{call} < ")).unwrap_or_default() + &line(stack, most)
 }
 
@@ -80,7 +83,10 @@ fn significant(stack: &Stack) -> Vec<&Frame> {
 fn frame(frame: &Frame) -> String {
     match (&frame.file, frame.line) {
         (Some(file), Some(line)) => {
-            format!("{} ({}:{line})", frame.name(), file.rsplit('/').next().unwrap_or(file))
+            // Every Python package has a file of this name.
+            let parts = if file.ends_with("/__init__.py") { 2 } else { 1 };
+            let start = file.rmatch_indices('/').nth(parts - 1).map_or(0, |(at, _)| at + 1);
+            format!("{} ({}:{line})", frame.name(), &file[start..])
         }
         _ => frame.name(),
     }

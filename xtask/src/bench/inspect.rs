@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lockmon_tests::{Lab, Process, Slurm, Subject};
+use lockmon_tests::{Component, Lab, Process, Slurm, Subject, python};
 use xshell::{Cmd, Shell, cmd};
 
 use super::spread::Spread;
@@ -82,6 +82,29 @@ pub fn descriptors(_: &Shell) -> Result<()> {
         times.push(each);
     }
     println!("  the second takes {} times the first", Spread::of_ratios(&times[1], &times[0]));
+    Ok(())
+}
+
+pub fn python(_: &Shell) -> Result<()> {
+    println!("the native and Python frames of 100 threads");
+    let lab = Lab::exclusive();
+    let subject = Subject::launch(&lab, python::script(&lab, &python::interpreter(), "stacks.py"));
+    subject.play("crowd 100");
+    let (py_spy, pid) = (Component::PySpy.require().join("bin/py-spy"), subject.pid().to_string());
+    let tools = [
+        ("monitor inspect", lab.monitor(&format!("inspect --threads --pid={pid}"))),
+        ("py-spy dump --native", cmd!(lab.sh, "{py_spy} dump --native --pid={pid}")),
+    ];
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..ROUNDS {
+        for ((_, command), times) in tools.iter().zip(&mut times) {
+            times.push(milliseconds(command, "descend")?);
+        }
+    }
+    for ((name, _), each) in tools.iter().zip(&times) {
+        let ratio = Spread::of_ratios(each, &times[1]);
+        println!("  {name:<22}{:>8.1} ms  {ratio} times py-spy", Spread::of(each).median);
+    }
     Ok(())
 }
 

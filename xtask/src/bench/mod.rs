@@ -15,9 +15,10 @@ mod watcher;
 
 use anyhow::{Result, ensure};
 
+use lockmon_tests::Component;
 use xshell::{Shell, cmd};
 
-use crate::{build, packages, root};
+use crate::{build, components, packages, root};
 
 const DEBIAN_PACKAGES: &[&str] = &[
     "bpftrace",
@@ -37,11 +38,12 @@ const DEBIAN_PACKAGES: &[&str] = &[
 type Benchmark = fn(&Shell) -> Result<()>;
 
 /// Those that are set up as the end-to-end tests are.
-const ON_LABS: [(&str, Benchmark); 7] = [
+const ON_LABS: [(&str, Benchmark); 8] = [
     ("slurm-throughput", controller::throughput),
     ("inspect-stall", inspect::stall),
     ("inspect-threads", inspect::threads),
     ("inspect-descriptors", inspect::descriptors),
+    ("inspect-python", inspect::python),
     ("daemon-latency", daemon::latency),
     ("daemon-idle", daemon::idle),
     ("daemon-scale", daemon::scale),
@@ -55,6 +57,9 @@ pub fn run(sh: &Shell, filter: Option<String>) -> Result<()> {
     ensure!(known, "no benchmark matches `{filter}`; choose from {}", names.join(", "));
 
     packages::install_missing(sh, DEBIAN_PACKAGES)?;
+    if "inspect-python".contains(&filter) {
+        components::install_missing(sh, &[Component::PySpy])?;
+    }
     build::run(sh)?;
     build::compile_c(sh, "xtask/programs/workload.c", "workload")?;
     build::compile_c(sh, "xtask/programs/crowd.c", "crowd")?;

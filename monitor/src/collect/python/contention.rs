@@ -99,7 +99,7 @@ fn queues(target: &Target) -> Option<Vec<Queue>> {
             Queue {
                 kind: lock.kind,
                 address,
-                name: lock.name.clone(),
+                name: lock.name.clone().map(|it| it.text),
                 holder: holder.and_then(stack),
                 waiters: waiters.iter().filter_map(|(_, tid)| stack(*tid)).collect(),
             }

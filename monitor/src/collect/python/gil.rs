@@ -7,14 +7,19 @@ use crate::collect::detail::Detail;
 use crate::collect::look::Look;
 use crate::collect::target::Target;
 use crate::process::python::runtime::Gil;
-use crate::process::threads::Reading;
+use crate::process::threads::{self, Reading};
 use itertools::Itertools;
 use monitor_core::Time;
 use monitor_core::observation::ids::{Access, LockKind, ThreadId};
 use monitor_core::observation::lock::{Evidence, Holder, Lock, WhyUnknown};
 use monitor_core::observation::lock_name::LockName;
 use monitor_core::observation::thread::{LockWait, State, Wait};
+use monitor_core::primitives::FutexCall;
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+const RETRIES: usize = 8;
+const RETRY_PAUSE: Duration = Duration::from_millis(3);
 
 /// One turn of one holder.
 pub struct Turn {
@@ -25,22 +30,46 @@ pub struct Turn {
 
 impl Target {
     pub fn is_waiting_for_gil(&self, reading: &Reading) -> bool {
-        let call = reading.syscall.and_then(|it| it.futex_wait());
-        call.zip(self.program.python.as_ref())
-            .is_some_and(|(call, it)| it.interpreter.is_in_gil(call.address))
+        self.gil_call(reading).is_some()
+    }
+
+    fn gil_call(&self, reading: &Reading) -> Option<FutexCall> {
+        let interpreter = self.program.python.as_ref()?.interpreter;
+        reading
+            .syscall
+            .or(reading.woken_in)?
+            .futex_wait()
+            .filter(|it| interpreter.is_in_gil(it.address))
+    }
+
+    /// The thread that has just dropped the GIL waits too, but with no timeout.
+    fn wants_gil(&self, reading: &Reading) -> bool {
+        self.gil_call(reading).is_some_and(|call| call.timed)
     }
 
     pub fn gil(&self) -> Option<Gil> {
         self.read_python(|reader, runtime| runtime.gil(reader))
     }
 
-    /// Those that want to take it. The thread that has just dropped it waits too, with no timeout.
     pub fn gil_waiters(&self) -> impl Iterator<Item = &Reading> {
-        let readings = self.threads.values().map(|state| &state.reading);
-        readings.filter(|it| {
-            self.is_waiting_for_gil(it)
-                && it.syscall.and_then(|it| it.futex_wait()).is_some_and(|it| it.timed)
-        })
+        self.threads.values().map(|state| &state.reading).filter(|it| self.wants_gil(it))
+    }
+
+    /// `/proc` does not show the call of a waiter that has been woken, so that is looked at again.
+    fn woken_gil_waiters(&self, gil: Gil) -> Vec<(ThreadId, u32)> {
+        let is_unclear = |it: &Reading| {
+            it.state == State::Running && it.woken_in.is_none() && Some(it.inner_tid) != gil.holder
+        };
+        if !self.threads.values().any(|state| is_unclear(&state.reading)) {
+            return Vec::new();
+        }
+        let again = (0..RETRIES).find_map(|_| {
+            std::thread::sleep(RETRY_PAUSE);
+            let waiting =
+                threads::from_proc(self.process.pid).into_iter().filter(|it| self.wants_gil(it));
+            Some(waiting.map(|it| (it.id, it.inner_tid)).collect_vec()).filter(|it| !it.is_empty())
+        });
+        again.filter(|_| self.gil() == Some(gil)).unwrap_or_default()
     }
 
     pub fn gil_name(&self) -> LockName {
@@ -85,7 +114,7 @@ fn advance(
     now: Time,
 ) -> Option<(Gil, BTreeMap<ThreadId, Time>)> {
     let earlier = target.gil_turn.take();
-    let waiting = target.gil_waiters().map(|it| (it.id, it.inner_tid)).collect_vec();
+    let mut waiting = target.gil_waiters().map(|it| (it.id, it.inner_tid)).collect_vec();
     let is_stopped = target.threads.values().any(|it| it.reading.state.is_suspended());
     let is_wanted =
         !waiting.is_empty() || earlier.as_ref().is_some_and(|it| !it.waiters.is_empty());
@@ -95,6 +124,9 @@ fn advance(
     let gil = target.gil().filter(|it| it.is_held)?;
     // A thread that waited before the count was first read may have had its turn since.
     let waiters = earlier.filter(|it| it.gil == gil).map_or_else(BTreeMap::new, |mut turn| {
+        if waiting.is_empty() && turn.waiters.is_empty() {
+            waiting = target.woken_gil_waiters(gil);
+        }
         for (id, _) in waiting.iter().filter(|(_, tid)| Some(*tid) != gil.holder) {
             turn.waiters.entry(*id).or_insert(now);
         }

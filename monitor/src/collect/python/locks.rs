@@ -54,16 +54,19 @@ pub fn decode(look: &mut Look, pid: u32, sleepers: &[(ThreadId, FutexCall, Arc<S
                     ),
                 };
                 let Some(lock) = lock else { continue };
-                let awaited = |kind| Awaited { kind, object: used.object, name: used.name.clone() };
+                let name = used.name.map(|it| it.text);
                 let others_hold =
                     lock.holders.iter().any(|it| it.thread != *id || it.with_block.is_some());
                 match used.of_queue {
                     // Its holder may be killed during this sleep, so the answer is not kept.
-                    Some(kind) if !lock.holders.is_empty() => idle(look, *id, awaited(kind), false),
+                    Some(queue) if !lock.holders.is_empty() => idle(look, *id, queue, false),
                     Some(_) if !lock.is_abandoned() => not_understood,
-                    None if !used.excludes && !others_hold => {
-                        idle(look, *id, awaited(PythonWait::Signal), true)
-                    }
+                    None if !used.excludes && !others_hold => idle(
+                        look,
+                        *id,
+                        Awaited { kind: PythonWait::Signal, object: used.object, name },
+                        true,
+                    ),
                     _ => {
                         let wait = LockWait { timed: call.timed, ..LockWait::plain(lock.label.id) };
                         unowned.extend(
@@ -122,8 +125,10 @@ fn idle(look: &mut Look, id: ThreadId, awaited: Awaited, is_final: bool) -> Wait
 }
 
 fn private(look: &Look, pid: u32, used: &LockUse, found: Option<&Holders>) -> Option<Lock> {
-    let mut lock =
-        Lock::new(look.targets.get(&pid)?.python_label(used.kind, used.object, used.name.clone()));
+    let names = [used.name.as_ref(), found.and_then(|it| it.name.as_ref())];
+    let name =
+        names[0].filter(|it| !it.is_local).or(names[1]).or(names[0]).map(|it| it.text.clone());
+    let mut lock = Lock::new(look.targets.get(&pid)?.python_label(used.kind, used.object, name));
     let holder = |found: &Holders, tid: u32, known| {
         let block = found.in_block.iter().find(|it| it.0 == tid).map(|it| Arc::new(it.1.clone()));
         Some(Holder {
@@ -185,7 +190,7 @@ fn shared(
     let mut lock = Lock::new(Label {
         id,
         place: Place::Shared,
-        ..target.python_label(used.kind, semaphore, used.name.clone())
+        ..target.python_label(used.kind, semaphore, used.name.clone().map(|it| it.text))
     });
     match claims
         .entry(id)

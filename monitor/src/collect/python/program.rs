@@ -1,9 +1,9 @@
 //! Whether a process runs CPython, and which release.
 
 use crate::process::address_space::AddressSpace;
+use crate::process::python::Interpreter;
 use crate::process::python::layout::{DEBUG_TABLE_BYTES, Layout};
 use crate::process::python::runtime::Runtime;
-use crate::process::python::{Interpreter, script};
 use crate::process::table;
 use crate::symbols::Symbols;
 use monitor_core::observation::libc::Libc;
@@ -14,7 +14,6 @@ pub struct Python {
     pub interpreter: Interpreter,
     /// The files whose frames are the interpreter's own: itself, and its standard library's.
     pub own_modules: HashSet<String>,
-    pub script: Option<String>,
 }
 
 /// None if it is no Python process.
@@ -32,13 +31,9 @@ pub fn identify(
     // With a shared libpython, the executable of that name only calls it.
     let launcher = table::program(space.memory.tid).filter(|name| name.starts_with("python"));
     let own_modules = code().filter(|it| is_own(&it.path)).map(|it| it.file_name().to_owned());
-    Some(interpreter(symbols, space).map(|interpreter| {
-        Python {
-            interpreter,
-            own_modules: own_modules.chain(launcher).collect(),
-            script: table::arguments(space.memory.pid)
-                .and_then(|all| Some(script::name(all.split('\0'))?.to_owned())),
-        }
+    Some(interpreter(symbols, space).map(|interpreter| Python {
+        interpreter,
+        own_modules: own_modules.chain(launcher).collect(),
     }))
 }
 

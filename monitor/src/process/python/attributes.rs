@@ -1,6 +1,7 @@
 //! The entries of dictionaries, and the attributes of objects.
 
 use super::heap::{FIRST_FIELD, Heap, MAX_ITEMS};
+use std::collections::HashSet;
 use std::rc::Rc;
 
 const MAX_BASES: usize = 8;
@@ -23,16 +24,16 @@ pub type Entry = (u64, u64);
 
 impl Heap<'_> {
     /// A large dictionary gives only its oldest entries.
-    pub fn entries(&self, dict: u64) -> Vec<Entry> {
+    pub fn entries(&self, dict: u64) -> Rc<[Entry]> {
         let read = || {
             let keys = self.pointer(self.of_type(dict, "dict")?, 32)?;
             self.keyed(keys, self.pointer(dict, 40))
         };
-        read().unwrap_or_default()
+        self.dicts.get(dict, read).unwrap_or_default()
     }
 
     /// `values`: they are kept apart from the keys, which other dictionaries share.
-    fn keyed(&self, keys: u64, values: Option<u64>) -> Option<Vec<Entry>> {
+    fn keyed(&self, keys: u64, values: Option<u64>) -> Option<Rc<[Entry]>> {
         let (count, first, has_hashes) = if self.layout.minor < 11 {
             let size = self.word(keys, 8).filter(|size| *size < 1 << 31)?;
             let width = [1 << 8, 1 << 16].into_iter().filter(|it| size >= *it).count();
@@ -46,15 +47,13 @@ impl Heap<'_> {
             Some(values) => (count.min(self.byte(values, 0)?.into()), 8),
             None => (count, 0),
         };
-        let entries = (0..count.min(MAX_ITEMS)).filter_map(|index| {
-            let at = first + index * stride;
-            let value = match values {
-                Some(values) => self.pointer(values, header + index * 8),
-                None => self.pointer(keys, at + 8),
-            };
-            self.pointer(keys, at).zip(value)
-        });
-        Some(entries.collect())
+        let (count, first) = (count.min(MAX_ITEMS), keys.wrapping_add(first));
+        let values = match values {
+            Some(values) => self.pointers(values.wrapping_add(header), count, 8)?,
+            None => self.pointers(first.wrapping_add(8), count, stride)?,
+        };
+        let entries = self.pointers(first, count, stride)?.into_iter().zip(values);
+        Some(entries.filter(|(key, value)| *key != 0 && *value != 0).collect())
     }
 
     pub fn lookup(&self, entries: &[Entry], name: &str) -> Option<u64> {
@@ -64,20 +63,26 @@ impl Heap<'_> {
 
     /// An instance's own attribute, a class's, or a module's variable.
     pub fn attribute(&self, object: u64, name: &str) -> Option<u64> {
-        let in_slot = || self.slots(object).into_iter().find(|it| &*it.0 == name).map(|it| it.1);
+        let in_slot = || self.slots(object).find(|it| &*it.0 == name).map(|it| it.1);
         self.lookup(&self.own_entries(object).unwrap_or_default(), name).or_else(in_slot)
     }
 
     /// The name of an attribute that has this value.
     pub fn attribute_with(&self, object: u64, value: u64) -> Option<Rc<str>> {
         let entries = self.own_entries(object).unwrap_or_default();
-        let key = entries.into_iter().find(|it| it.1 == value).and_then(|it| self.string(it.0));
-        key.or_else(|| self.slots(object).into_iter().find(|it| it.1 == value).map(|it| it.0))
+        let key = entries.iter().find(|it| it.1 == value).and_then(|it| self.string(it.0));
+        key.or_else(|| self.slots(object).find(|it| it.1 == value).map(|it| it.0))
     }
 
     pub fn attribute_values(&self, object: u64) -> Vec<u64> {
-        let entries = self.own_entries(object).unwrap_or_default().into_iter().map(|it| it.1);
-        entries.chain(self.slots(object).into_iter().map(|it| it.1)).collect()
+        let entries = self.own_entries(object).unwrap_or_default();
+        entries.iter().map(|it| it.1).chain(self.slots(object).map(|it| it.1)).collect()
+    }
+
+    /// The values of the entries that have one of these names.
+    pub fn values_named(&self, entries: &[Entry], names: &HashSet<Rc<str>>) -> Vec<u64> {
+        let is_named = |key: u64| self.string(key).is_some_and(|key| names.contains(&key));
+        entries.iter().filter(|it| is_named(it.0)).map(|it| it.1).collect()
     }
 
     /// What the object's class, or a base of that, defines under a name.
@@ -93,7 +98,7 @@ impl Heap<'_> {
         all.take_while(|class| self.name_of_type(*class).is_some())
     }
 
-    fn own_entries(&self, object: u64) -> Option<Vec<Entry>> {
+    pub fn own_entries(&self, object: u64) -> Option<Rc<[Entry]>> {
         let class = self.classes(object).next()?;
         let flags = self.word(class, FLAGS)?;
         if self.layout.minor < 11 || flags & MANAGED_DICT == 0 {
@@ -118,7 +123,15 @@ impl Heap<'_> {
     }
 
     /// The attributes that `__slots__` declares.
-    fn slots(&self, object: u64) -> Vec<(Rc<str>, u64)> {
+    fn slots(&self, object: u64) -> impl Iterator<Item = (Rc<str>, u64)> {
+        let all = self
+            .type_of(object)
+            .and_then(|class| self.slots.get(class, || Some(self.slot_offsets(object))));
+        let all = all.unwrap_or_default().to_vec().into_iter();
+        all.filter_map(move |(name, offset)| Some((name, self.pointer(object, offset)?)))
+    }
+
+    fn slot_offsets(&self, object: u64) -> Rc<[(Rc<str>, u64)]> {
         const MEMBER_BYTES: u64 = 40;
         const OBJECT_MEMBER: i32 = 16;
         let is_written_in_python =
@@ -130,8 +143,7 @@ impl Heap<'_> {
         });
         let slot = |(member, name)| {
             self.int(member, 8).filter(|kind| *kind == OBJECT_MEMBER)?;
-            let value = self.pointer(object, self.word(member, 16)?)?;
-            Some((self.c_string(name)?.into(), value))
+            Some((self.c_string(name)?.into(), self.word(member, 16)?))
         };
         members.filter_map(slot).collect()
     }

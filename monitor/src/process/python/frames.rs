@@ -196,7 +196,12 @@ impl<'a> Reader<'a> {
 
     pub fn stack(&self, frames: &Frames) -> Stack {
         let all = frames.all.iter().map(|frame| self.describe(frame, frame.offset));
-        Stack { frames: all.collect(), truncated: frames.truncated, inferred: false }
+        let mut stack =
+            Stack { frames: all.collect(), truncated: frames.truncated, inferred: false };
+        // What is further out only started the process, or is its parent's.
+        let start = frames.all.iter().position(PythonFrame::starts_process).unwrap_or(usize::MAX);
+        stack.frames.iter_mut().skip(start).for_each(|frame| frame.wrapper = true);
+        stack
     }
 
     /// As a report shows it, if it were at `offset`.
@@ -224,6 +229,10 @@ impl<'a> Reader<'a> {
 }
 
 impl PythonFrame {
+    pub fn starts_process(&self) -> bool {
+        self.is("multiprocessing.process", "_bootstrap")
+    }
+
     pub fn is(&self, module: &str, function: &str) -> bool {
         &*self.module == module && &*self.code.name == function
     }

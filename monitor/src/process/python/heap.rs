@@ -4,20 +4,20 @@
 //! its type has been checked.
 
 use super::layout::Layout;
-use crate::process::deadline::Deadline;
+use crate::process::clock::thread_time;
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 const PAGE: u64 = 4096;
 const MAX_CACHED_PAGES: usize = 2048;
-/// Well within the time after which a read of a target is abandoned.
+/// Of CPU time, for one job.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 /// The clock is read once in this many reads.
 const READS_PER_CHECK: u32 = 256;
 /// Of all the strings and tables that one job copies.
-const MAX_COPIED: u64 = 32 << 20;
+const MAX_COPIED: u64 = 64 << 20;
 /// In characters.
 const MAX_STRING: u64 = 1024;
 const MAX_TYPE_NAME: usize = 96;
@@ -38,14 +38,17 @@ pub struct Heap<'a> {
     pages: Cache<[u8]>,
     type_names: Cache<str>,
     strings: Cache<str>,
-    deadline: Deadline,
+    /// By the addresses of a dictionary, and of a class.
+    pub(super) dicts: Cache<[(u64, u64)]>,
+    pub(super) slots: Cache<[(Rc<str>, u64)]>,
+    deadline: Duration,
     reads: Cell<u32>,
     copied: Cell<u64>,
     is_exhausted: Cell<bool>,
 }
 
 /// What has been decoded, by its address.
-pub struct Cache<T: ?Sized>(RefCell<HashMap<u64, Option<Rc<T>>>>);
+pub struct Cache<T: ?Sized>(RefCell<BTreeMap<u64, Option<Rc<T>>>>);
 
 impl<T: ?Sized> Default for Cache<T> {
     fn default() -> Self {
@@ -66,9 +69,22 @@ impl<T: ?Sized> Cache<T> {
 
 impl<'a> Heap<'a> {
     pub fn new(layout: Layout, read: Read<'a>) -> Self {
-        let (pages, type_names, strings, reads, copied, is_exhausted) = Default::default();
-        let deadline = Deadline::new(TIME_LIMIT);
-        Self { layout, read, pages, type_names, strings, deadline, reads, copied, is_exhausted }
+        let (pages, type_names, strings, dicts, slots, reads, copied, is_exhausted) =
+            Default::default();
+        let deadline = thread_time() + TIME_LIMIT;
+        Self {
+            layout,
+            read,
+            pages,
+            type_names,
+            strings,
+            dicts,
+            slots,
+            deadline,
+            reads,
+            copied,
+            is_exhausted,
+        }
     }
 
     /// A limit was reached, so that something was not found does not mean that it is not there.
@@ -79,12 +95,13 @@ impl<'a> Heap<'a> {
     /// Later reads see the memory as it is by then.
     pub fn forget_pages(&self) {
         self.pages.0.borrow_mut().clear();
+        self.dicts.0.borrow_mut().clear();
     }
 
     /// To be called for each step of a job.
     pub fn has_time(&self) -> bool {
         let reads = self.reads.replace(self.reads.get().wrapping_add(1));
-        let is_late = reads.is_multiple_of(READS_PER_CHECK) && self.deadline.next_turn().is_none();
+        let is_late = reads.is_multiple_of(READS_PER_CHECK) && thread_time() > self.deadline;
         self.is_exhausted.update(|was| was || is_late || self.copied.get() > MAX_COPIED);
         !self.is_exhausted()
     }
@@ -229,7 +246,11 @@ impl<'a> Heap<'a> {
 
     pub fn pointers(&self, start: u64, count: u64, stride: u64) -> Option<Vec<u64>> {
         let count = Some(count).filter(|count| *count <= MAX_ITEMS)?;
-        (0..count).map(|index| self.word(start, index * stride)).collect()
+        let bytes = self.vector(start, 0, (count * stride).saturating_sub(stride - 8))?;
+        bytes
+            .chunks(stride as usize)
+            .map(|it| it.first_chunk().copied().map(u64::from_ne_bytes))
+            .collect()
     }
 
     /// The strings in the tuple that a field points to.

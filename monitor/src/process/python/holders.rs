@@ -1,6 +1,7 @@
 //! Who holds the locks that Python threads wait for, within one process.
 
-use super::frames::Reader;
+use super::frames::{PythonFrame, Reader};
+use super::names::Name;
 use super::runtime::{PythonThread, tid_of_ident};
 use super::waits::LockUse;
 use super::with_blocks::Hold;
@@ -20,6 +21,8 @@ pub struct Holders {
     pub is_inherited: bool,
     /// If there is none of those: the threads that may have called its `acquire`.
     pub may_have_acquired: Vec<u32>,
+    /// What the main thread calls it, which is better than the name of a waiter's argument.
+    pub name: Option<Name>,
 }
 
 /// The open `with` blocks of all threads, by lock.
@@ -39,9 +42,7 @@ impl Reader<'_> {
 
     pub fn holders(&self, lock: &LockUse, blocks: &OpenBlocks) -> Holders {
         let is_inherited = |(thread, hold): &&(&PythonThread, Hold)| {
-            thread.frames.all[..hold.frame]
-                .iter()
-                .any(|it| it.is("multiprocessing.process", "_bootstrap"))
+            thread.frames.all[..hold.frame].iter().any(PythonFrame::starts_process)
         };
         let open = blocks.by_lock.get(&lock.object).into_iter().flatten();
         let (inherited, own): (Vec<_>, Vec<_>) = open.partition(is_inherited);
@@ -52,6 +53,12 @@ impl Reader<'_> {
         Holders {
             recorded: lock.owner.and_then(|ident| tid_of_ident(self, ident)),
             is_inherited: !inherited.is_empty(),
+            name: blocks
+                .threads
+                .iter()
+                .rfind(|it| it.is_main())
+                .filter(|_| lock.name.as_ref().is_none_or(|it| it.is_local))
+                .and_then(|main| self.name_of(lock.known_as, &main.frames.all)),
             may_have_acquired: may_have_acquired.map(|thread| thread.tid).collect(),
             in_block: own
                 .iter()

@@ -3,11 +3,13 @@
 mod attributes;
 mod executors;
 pub mod frames;
+#[cfg(test)]
+mod fuzz;
 mod heap;
 pub mod holders;
 pub mod layout;
 pub mod lock_objects;
-mod names;
+pub mod names;
 pub mod runtime;
 pub mod script;
 mod sem_locks;

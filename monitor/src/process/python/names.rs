@@ -5,15 +5,24 @@ use itertools::Itertools;
 
 const MAX_FRAMES: usize = 8;
 
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: String,
+    /// Other functions may know it by another.
+    pub is_local: bool,
+}
+
 impl Reader<'_> {
-    /// A global, or else "Class.attribute", or else a local, in the first of these frames to have one.
-    pub fn name_of(&self, object: u64, frames: &[PythonFrame]) -> Option<String> {
+    /// A global, or else "Class.attribute", in the first of these frames to have one. Or else the
+    /// outermost local.
+    pub fn name_of(&self, object: u64, frames: &[PythonFrame]) -> Option<Name> {
         let frames = || frames.iter().take(MAX_FRAMES);
-        let local = |frame: &PythonFrame| {
-            self.variables(frame).find(|it| it.1 == object).map(|it| it.0.to_string())
-        };
+        let local = |frame: &PythonFrame| self.variables(frame).find(|it| it.1 == object);
         let lasting = frames().find_map(|frame| self.lasting_name(object, frame));
-        lasting.or_else(|| frames().find_map(local))
+        let lasting = lasting.map(|text| Name { text, is_local: false });
+        lasting.or_else(|| {
+            Some(Name { text: frames().filter_map(local).last()?.0.to_string(), is_local: true })
+        })
     }
 
     /// One that other functions know it by too.
@@ -22,13 +31,13 @@ impl Reader<'_> {
         if let Some((key, _)) = globals.iter().find(|(_, value)| *value == object) {
             return Some(self.string(*key)?.to_string());
         }
-        let used = self.names_used(&frame.code);
-        let used_globals = used.iter().filter_map(|name| self.lookup(&globals, name));
-        let owners = self.variables(frame).map(|it| it.1).chain(used_globals).collect_vec();
+        let used = self.names_used(&frame.code).into_iter().collect();
+        let locals = self.variables(frame).map(|it| it.1);
+        let owners = locals.chain(self.values_named(&globals, &used)).collect_vec();
         // As in `self.store.lock`, and in `self.lock` where the class has the lock.
         let further = owners.iter().flat_map(|owner| {
-            let attributes = used.iter().filter_map(|name| self.attribute(*owner, name));
-            attributes.chain(self.classes(*owner))
+            let entries = self.own_entries(*owner).unwrap_or_default();
+            self.values_named(&entries, &used).into_iter().chain(self.classes(*owner))
         });
         owners.iter().copied().chain(further).find_map(|owner| {
             let attribute = self.attribute_with(owner, object)?;

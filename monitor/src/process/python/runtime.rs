@@ -116,6 +116,10 @@ pub fn tid_of_ident(heap: &Heap, ident: u64) -> Option<u32> {
 }
 
 impl PythonThread {
+    pub fn is_main(&self) -> bool {
+        self.frames.all.last().is_some_and(|it| ["__main__", "runpy"].contains(&&*it.module))
+    }
+
     /// Its `threading.Thread`'s. The main thread has none on its stack.
     pub fn name(&self, reader: &Reader) -> Option<String> {
         let start = self.frames.all.iter().find(|it| it.is("threading", "_bootstrap_inner"))?;

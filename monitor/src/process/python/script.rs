@@ -1,7 +1,18 @@
 //! The script or module that a command line runs.
 
+use crate::process::table;
+
+const MAX_NAME: usize = 64;
+
+/// The script or module, for a process that the kernel calls Python. Otherwise `kernel_name`.
+pub fn name_of_process(pid: u32, kernel_name: String) -> String {
+    let arguments = kernel_name.contains("python").then(|| table::arguments(pid)).flatten();
+    let script = arguments.as_ref().and_then(|all| name(all.split('\0')));
+    script.map_or(kernel_name, |it| it.chars().take(MAX_NAME).collect())
+}
+
 /// `arguments` start with the interpreter's own name.
-pub fn name<'a>(mut arguments: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+fn name<'a>(mut arguments: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let file_name = |path: &'a str| path.trim_end_matches('/').rsplit('/').next();
     file_name(arguments.next()?).filter(|program| program.contains("python"))?;
     loop {

@@ -18,7 +18,7 @@ impl Reader<'_> {
         let own = frames()
             .filter(|it| !it.module.starts_with("multiprocessing") && &*it.module != "threading");
         let globals = HashSet::<u64>::from_iter(own.map(|frame| frame.globals));
-        let globals = globals.into_iter().flat_map(|it| self.entries(it)).map(|it| it.1);
+        let globals = globals.into_iter().flat_map(|it| self.entries(it).to_vec()).map(|it| it.1);
         let mut pending = VecDeque::from_iter(locals.chain(globals).map(|object| (object, 0)));
         let mut visited = HashSet::new();
         while let Some((object, distance)) = pending.pop_front() {
@@ -39,7 +39,7 @@ impl Reader<'_> {
     fn members(&self, object: u64) -> Vec<u64> {
         match self.type_name(object).as_deref() {
             None | Some("module" | "type" | "function" | "str" | "int") => Vec::new(),
-            Some("dict") => self.entries(object).into_iter().map(|it| it.1).collect(),
+            Some("dict") => self.entries(object).iter().map(|it| it.1).collect(),
             Some("tuple" | "list") => self.items(object).unwrap_or_default(),
             Some(_) if self.receiver(object) != object => vec![self.receiver(object)],
             Some(_) => self.attribute_values(object),

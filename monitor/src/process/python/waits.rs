@@ -5,6 +5,7 @@
 
 use super::frames::{PythonFrame, Reader};
 use super::lock_objects::Primitive;
+use super::names::Name;
 use super::runtime::PythonThread;
 use monitor_core::observation::activity::PythonWait;
 use monitor_core::observation::ids::LockKind;
@@ -57,14 +58,16 @@ pub enum Blocked {
 pub struct LockUse {
     pub object: u64,
     pub kind: LockKind,
-    pub name: Option<String>,
+    /// The object itself, or the condition or other wrapper that the program uses it through.
+    pub known_as: u64,
+    pub name: Option<Name>,
     /// The `threading.get_ident` of its holder, where it records one.
     pub owner: Option<u64>,
     /// The caller also releases it. Any other may be waiting for a signal from another thread.
     pub excludes: bool,
     /// It guards an end of a `multiprocessing` queue. While its holder lives, to wait for it is
     /// to wait for this.
-    pub of_queue: Option<PythonWait>,
+    pub of_queue: Option<Awaited>,
 }
 
 #[derive(Clone, Debug)]
@@ -87,9 +90,12 @@ impl Reader<'_> {
         let (library, callers) =
             frames.split_at(frames.iter().take_while(|it| LIBRARY.contains(&&*it.module)).count());
         let found = self.awaited_object(semaphore, innermost, native);
-        let idle = |kind, object| {
-            Some(Blocked::Idle(Awaited { kind, object, name: self.name_of(object, callers) }))
+        let awaited = |kind, object| Awaited {
+            kind,
+            object,
+            name: self.name_of(object, callers).map(|it| it.text),
         };
+        let idle = |kind, object| Some(Blocked::Idle(awaited(kind, object)));
         if innermost.is("threading", "join") || innermost.is("threading", "_wait_for_tstate_lock") {
             let tid =
                 self.integer(self.attribute(self.variable(innermost, "self")?, "_native_id")?)?;
@@ -125,10 +131,12 @@ impl Reader<'_> {
             Primitive::Buffered => LockKind::PythonFile,
         };
         let of_queue = library.iter().find(|it| &*it.module == "multiprocessing.queues");
+        let (known_as, name) = self.lock_name(object, frames, library.len());
         Some(Blocked::Lock(LockUse {
             object,
             kind,
-            name: self.lock_name(object, frames, library.len()),
+            known_as,
+            name,
             owner: self.recorded_owner(object, primitive),
             excludes: primitive != Primitive::Lock && primitive != Primitive::SemLock
                 || !library.is_empty()
@@ -136,11 +144,12 @@ impl Reader<'_> {
                 || &*innermost.code.name == "__enter__"
                 || self.names_used(&innermost.code).iter().any(|name| &**name == "release"),
             of_queue: of_queue.filter(|_| primitive == Primitive::SemLock).map(|frame| {
-                if &*frame.code.name == "get" {
+                let kind = if &*frame.code.name == "get" {
                     PythonWait::QueueItem
                 } else {
                     PythonWait::QueueRoom
-                }
+                };
+                awaited(kind, self.variable(frame, "self").unwrap_or(object))
             }),
         }))
     }
@@ -166,7 +175,12 @@ impl Reader<'_> {
     }
 
     /// The program knows a condition's or a `multiprocessing.Lock`'s inner lock by the outer object.
-    fn lock_name(&self, object: u64, frames: &[PythonFrame], in_library: usize) -> Option<String> {
+    fn lock_name(
+        &self,
+        object: u64,
+        frames: &[PythonFrame],
+        in_library: usize,
+    ) -> (u64, Option<Name>) {
         let (mut known_as, mut rest) = (object, frames);
         for frame in &frames[..in_library] {
             let owner = self.variable(frame, "self");
@@ -176,17 +190,19 @@ impl Reader<'_> {
             let Some(owner) = owner.filter(wraps) else { break };
             (known_as, rest) = (owner, &rest[1..]);
         }
-        self.name_of(known_as, rest).or_else(|| {
+        let name = self.name_of(known_as, rest).or_else(|| {
             // `multiprocessing` binds `acquire` to the inner lock, so the outer one has no frame.
             let frame = rest.first()?;
-            let globals = self.entries(frame.globals).into_iter().map(|it| it.1);
+            let globals = self.entries(frame.globals);
             let locals = self
                 .variables(frame)
                 .flat_map(|it| [vec![it.1], self.attribute_values(it.1)].concat());
-            let outer =
-                locals.chain(globals).find(|it| self.attribute(*it, "_semlock") == Some(object))?;
+            let outer = locals
+                .chain(globals.iter().map(|it| it.1))
+                .find(|it| self.attribute(*it, "_semlock") == Some(object))?;
             self.name_of(outer, rest)
-        })
+        });
+        (known_as, name)
     }
 
     fn sem_lock_in(&self, frame: &PythonFrame, attribute: &str) -> Option<u64> {
@@ -202,10 +218,11 @@ impl Reader<'_> {
         Some(LockUse {
             object: self.of_type(object, "_ModuleLock")?,
             kind: LockKind::ImportLock,
+            known_as: object,
             name: self
                 .attribute(object, "name")
                 .and_then(|it| self.string(it))
-                .map(|it| it.to_string()),
+                .map(|it| Name { text: it.to_string(), is_local: false }),
             owner: self.attribute(object, "owner").and_then(|it| self.integer(it)),
             excludes: true,
             of_queue: None,
