@@ -107,9 +107,13 @@ impl EventReader {
             let [_, _, value, timeout, ..] = sample.stack.registers.syscall_arguments();
             let call = FutexCall { address, op, value: value as u32, timed: timeout != 0 };
             let meaning = primitives::classify(&call, &sample.memory, &stack, target.program.libc);
+            // The GIL is sampled as a whole, and not by the mutexes that it is made of.
+            let in_gil =
+                target.program.python.as_ref().is_some_and(|it| it.interpreter.is_in_gil(address));
+            let start = meaning.lock_address(address).filter(|_| !in_gil);
             let name =
                 |start| (target.lock_id(tools, start), target.label_of(tools, start, &meaning));
-            self.futexes.insert(sample.lock, meaning.lock_address(address).map(name));
+            self.futexes.insert(sample.lock, start.map(name));
         }
         let (role, lock) = match sample.header.kind {
             kind::INTRODUCTION => return None,
