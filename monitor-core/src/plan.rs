@@ -27,6 +27,8 @@ pub struct RunSchedule {
     pub next_sample: Time,
     /// When the run last showed progress.
     pub last_progress: Time,
+    /// It may hang, so read what its blocking calls wait for.
+    pub reads_calls: bool,
 }
 
 /// The progress probes that a rank needs now.

@@ -1,4 +1,6 @@
-//! MPI jobs, hung and healthy. Those in `library` run under each MPI that is being tested.
+//! MPI jobs, hung and healthy. Those in a module `library` run under each MPI that is being tested.
+
+mod peers;
 
 use lockmon_tests::*;
 use serde_json::json;
@@ -20,20 +22,24 @@ fn assert_no_hang(lab: &Lab, report: &Report, reason: &str) {
     assert!(text.starts_with("NO MPI HANG") && text.contains(reason), "no `{reason}` in {text}");
 }
 
+fn under_each(test: impl Fn(&Lab, Mpi)) {
+    for mpi in Mpi::under_test() {
+        println!("{mpi:?}");
+        test(&Lab::exclusive(), mpi);
+    }
+}
+
 mod library {
     use super::*;
-
-    fn under_each(test: impl Fn(&Lab, Mpi)) {
-        for mpi in Mpi::under_test() {
-            println!("{mpi:?}");
-            test(&Lab::exclusive(), mpi);
-        }
-    }
 
     #[test]
     fn a_collective_in_one_ranks_shutdown_hook() {
         under_each(|lab, mpi| {
-            let words = ["MPI_Allreduce < flush_statistics", "ranks 1-2", "have not entered"];
+            let words = [
+                "MPI_Allreduce, which lacks ranks 1-2   < flush_statistics",
+                "has called MPI_Finalize",
+                "have not entered",
+            ];
             assert_hang(lab, &mpi.start(lab, 3, "hook").inspect(), &[0], &words);
         });
     }
@@ -41,7 +47,11 @@ mod library {
     #[test]
     fn each_thread_of_a_rank_has_its_call() {
         under_each(|lab, mpi| {
-            let words = ["MPI_Recv < await_order", "MPI_Ssend < post_report"];
+            let words = [
+                "MPI_Recv from any rank, tag 1   < await_order",
+                "MPI_Ssend to rank 1, tag 2      < post_report",
+                "Rank 0 sends tag 2, and rank 1 expects tag 1.",
+            ];
             assert_hang(lab, &mpi.start(lab, 2, "threads").inspect(), &[], &words);
         });
     }
@@ -53,9 +63,10 @@ mod library {
                 let binary = mpi.build(lab, "mpi_swap.F90", binding).display().to_string();
                 let is_stand_in = mpi == Mpi::Intel && binding.ends_with("F08");
                 let call = if is_stand_in { "MPI_Probe" } else { "MPI_Recv" };
-                let words =
-                    [call, "MPI_Barrier"].map(|call| format!("  {call} < MAIN__ (mpi_swap.F90:"));
-                let words = words.each_ref().map(String::as_str);
+                let words = [
+                    &format!("  {call} from rank 0, tag 0 "),
+                    "  MPI_Barrier, which lacks rank 1   < MAIN__ (mpi_swap.F90:",
+                ];
                 assert_hang(lab, &mpi.launch(lab, 2, &binary).inspect(), &[], &words);
                 let healthy = mpi.launch(lab, 2, &format!("{binary} meet"));
                 assert_no_hang(lab, &healthy.inspect(), "completing");
@@ -102,7 +113,12 @@ mod library {
                 let hosts = Hosts::start(lab);
                 let _job = mpi.launch_on(lab, &hosts, "", &line);
                 let report = lab.report(hosts.head.monitor(&format!("job --hosts=n[1-2] {STALL}")));
-                assert_hang(lab, &report, &[outlier], &["3 ranks on 2 nodes", "MPI_Recv < "]);
+                assert_hang(
+                    lab,
+                    &report,
+                    &[outlier],
+                    &["3 ranks on 2 nodes", "MPI_Recv from ", " of waits"],
+                );
             }
         });
     }
@@ -120,7 +136,12 @@ mod library {
                 let report = job.inspect();
                 // Intel's launcher cannot end a stopped rank.
                 job.signal_ranks(Signal::CONT);
-                assert_hang(lab, &report, &[1], &[cause]);
+                assert_hang(
+                    lab,
+                    &report,
+                    &[1],
+                    &[cause, "Rank 0 waits for rank 1, which is stuck"],
+                );
             }
         });
     }
@@ -131,7 +152,12 @@ mod library {
 fn a_rank_that_has_exited_is_the_outlier() {
     let lab = Lab::exclusive();
     let report = Mpi::OpenMpi4.start(&lab, 2, "last exit").inspect();
-    assert_hang(&lab, &report, &[1], &["Rank 1 is no longer running"]);
+    assert_hang(
+        &lab,
+        &report,
+        &[1],
+        &["Rank 1 is no longer running", "Rank 0 waits for rank 1, which has exited"],
+    );
 }
 
 #[test]
@@ -177,7 +203,7 @@ fn a_verdict_needs_every_rank_and_show_merges_them() {
         &lab,
         &merged,
         &[2],
-        &["Rank 2 is in MPI_Recv, while the others are in MPI_Barrier"],
+        &["MPI_Barrier, which lacks rank 2", "rank 0 waits for rank 2, which waits for rank 0"],
     );
 }
 

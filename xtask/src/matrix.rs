@@ -13,8 +13,10 @@ use crate::test::{Build, Suite};
 const LOCK_TESTS: &str = "abandoned:: across_processes:: activity:: blame:: crash::a_ crash::without \
     deep:: healthy::at_rest healthy::contended healthy::threads lock_order:: primitives:: queues:: \
     waits::descriptors waits::ownerless waits::ending waits::retries";
+/// Those that run under each MPI.
+const MPI_TESTS: &str = "mpi::library:: mpi::peers::library::";
 /// What `--ends` leaves out, to fit in CI. The tests that need the machine to themselves take longest.
-const SLOW_TESTS: [&str; 15] = [
+const SLOW_TESTS: [&str; 17] = [
     "::daemon",
     "::waits",
     "waits::descriptors",
@@ -30,6 +32,8 @@ const SLOW_TESTS: [&str; 15] = [
     "library::each_thread",
     "library::healthy_jobs",
     "library::polling",
+    "library::random_peers_in_fortran",
+    "library::random_peers_on_two_nodes",
 ];
 /// These need a runtime that was built for this machine's glibc, or for none.
 const OTHER_RUNTIMES: &str = "--skip=cpp_ --skip=rust_ --skip=musl_ --skip=user_fault";
@@ -108,7 +112,7 @@ fn rows() -> impl Iterator<Item = Row> {
         }
     });
     let mpis = Mpi::ALL.into_iter().filter_map(|mpi| {
-        let (variable, tests) = (Some(("MPI", format!("{mpi:?}"))), "mpi::library::".into());
+        let (variable, tests) = (Some(("MPI", format!("{mpi:?}"))), MPI_TESTS.into());
         Some(Row { component: mpi.component()?, also: None, variable, tests, is_end: true })
     });
     let slurm = Row {

@@ -1,6 +1,7 @@
 //! Ranks that are alike, and those that are not.
 
 use crate::form::Form;
+use crate::observation::ranks::{Communicator, Transfer};
 use crate::report::job::{Job, Rank, RankState, Step};
 use itertools::Itertools;
 use std::collections::BTreeSet;
@@ -16,6 +17,26 @@ pub fn alike<F: Form>(job: &Job<F>) -> Vec<Vec<&Rank<F>>> {
         (state.unwrap_or(RankState::Waiting), functions(rank), lines.collect::<BTreeSet<_>>())
     });
     groups.into_values().sorted_by_key(|group| group[0].rank).collect()
+}
+
+/// Like `alike`, but ranks that wait for different things are apart too, if that makes at most
+/// `most` groups. Otherwise only the `named` ranks are set apart.
+pub fn by_peers<'a, F: Form>(job: &'a Job<F>, named: &[u32], most: usize) -> Vec<Vec<&'a Rank<F>>> {
+    let coarse = alike(job);
+    let split = |is_apart: &dyn Fn(&Rank<F>) -> bool| {
+        let parts = coarse.iter().flat_map(|group| {
+            let is_uniform = group.iter().map(|rank| awaited(rank)).all_equal();
+            let key = |rank: &&'a Rank<F>| (!is_uniform && is_apart(rank)).then(|| awaited(rank));
+            group.iter().copied().into_group_map_by(key).into_values()
+        });
+        parts.sorted_by_key(|group| group[0].rank).collect_vec()
+    };
+    let fine = split(&|_| true);
+    if fine.len() <= most { fine } else { split(&|rank| named.contains(&rank.rank)) }
+}
+
+fn awaited<F: Form>(rank: &Rank<F>) -> Vec<(&[Transfer], &Option<Communicator>)> {
+    rank.threads.iter().map(|thread| (&thread.transfers[..], &thread.communicator)).collect()
 }
 
 /// The ranks that hold up the rest from outside MPI, or else those that wait apart from the

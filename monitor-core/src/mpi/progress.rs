@@ -9,7 +9,7 @@ use super::standard::POLLS;
 use crate::Time;
 use crate::observation::Observation;
 use crate::observation::ids::ThreadId;
-use crate::observation::ranks::{Position, RankSample, ThreadSample};
+use crate::observation::ranks::{Awaited, Position, RankSample, ThreadSample};
 use crate::observation::stack::Stack;
 use crate::observation::thread::{State, Thread};
 use crate::plan::WantedProbes;
@@ -53,6 +53,7 @@ struct ThreadTrack {
     /// It has run outside a blocking call, or will, so it may make calls that no sample sees.
     may_call_unseen: bool,
     polled: bool,
+    awaited: Option<Awaited>,
 }
 
 impl StallCheck {
@@ -123,6 +124,10 @@ impl StallCheck {
         let since = self.quiet_since.filter(|_| state == self.state).unwrap_or(seen.at);
         self.quiet_since = is_covered.then_some(since);
         self.quiet = self.quiet_since.map_or(Duration::ZERO, |since| seen.at - since);
+        // A verdict is given once, so it waits for the peers. The host bounds its tries.
+        if state == RankState::Waiting && threads.values().any(|(sample, _)| sample.is_unread) {
+            self.quiet = self.quiet.min(stall / 2);
+        }
         self.wanted = if halted.is_some() { WantedProbes::default() } else { wanted };
         self.state = state;
     }
@@ -163,7 +168,11 @@ impl StallCheck {
                 path.splice(..0, call.clone().map(|function| Step { function, ..Step::default() }));
             }
             let doing = track.latest.doing.clone().filter(|_| is_threaded);
-            Some(RankThread { tid: track.latest.id.tid, call, path, doing })
+            let thread =
+                RankThread { tid: track.latest.id.tid, call, path, doing, ..RankThread::default() };
+            // Only a probe that has not fired shows that the reading is of the present call.
+            let awaited = track.awaited.clone().filter(|_| self.quiet_since.is_some());
+            Some(thread.awaiting(awaited.unwrap_or_default()))
         };
         self.relevant().filter_map(describe).collect()
     }
@@ -230,6 +239,7 @@ impl ThreadTrack {
         }
         let returned = self.returns_to.is_some() && self.returns_to != sample.returns_to;
         (self.position, self.returns_to) = (Some(sample.position.clone()), sample.returns_to);
+        self.awaited.clone_from(&sample.awaited);
         returned || has_run && self.is_in_file_call() && calls::is_moving_data(stack)
     }
 

@@ -121,8 +121,14 @@ impl Run {
             self.ranks.clear();
             (self.samples, self.has_progressed) = (0, true);
             let next_sample = now + MIN_REST.max(stall / RESTS_IN_STALL);
-            self.schedule = RunSchedule { next_sample, last_progress: now };
-        } else if self.ranks.values().all(|rank| rank.check.samples > WARM_UP + 2) {
+            self.schedule = RunSchedule { next_sample, last_progress: now, reads_calls: false };
+            return;
+        }
+        // A rank that computes passes for one that sleeps until the warm-up is over.
+        let may_compute = self.samples <= WARM_UP
+            && self.ranks.values().any(|rank| rank.check.state == RankState::Sleeping);
+        self.schedule.reads_calls = self.samples >= PROBE_ALL_RANKS_AT && !may_compute;
+        if self.ranks.values().all(|rank| rank.check.samples > WARM_UP + 2) {
             self.schedule.next_sample = now + stall / SAMPLES_IN_STALL;
         }
     }
@@ -150,7 +156,7 @@ impl Run {
             ranks: ranks.sorted_by_key(|rank| rank.rank).collect(),
             gone: run.gone,
             stall_seconds: stall.as_secs_f64(),
-            partial: false,
+            ..Job::default()
         };
         Job { partial: job.lacks_ranks(), ..job }
     }

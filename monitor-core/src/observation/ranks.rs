@@ -1,5 +1,10 @@
 //! Samples of MPI ranks.
 
+mod transfers;
+
+pub use self::transfers::{
+    Arrival, Awaited, Communicator, Direction, MAX_TRANSFERS, Selector, Transfer,
+};
 use super::job::JobKey;
 use super::lock_name::LockName;
 use crate::Time;
@@ -46,6 +51,12 @@ pub struct ThreadSample {
     pub registers: u64,
     /// It is at the instruction that marks a spin loop.
     pub pausing: bool,
+    /// What its blocking call waits for, once two readings have agreed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<Awaited>,
+    /// The host has yet to finish reading that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unread: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

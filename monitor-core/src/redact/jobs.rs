@@ -9,13 +9,18 @@ impl Reader<'_> {
     pub(super) fn job(&self, job: &Job) -> Option<Job> {
         let ranks = job.ranks.iter().filter(|rank| self.sees(rank.pid));
         let ranks = Vec::from_iter(ranks.map(|rank| self.rank(rank)));
-        let job = public!(Job from job: key, size, local_size, gone, stall_seconds; ranks: ranks);
+        // A cause tells what other ranks do.
+        let causes = if ranks.len() == job.ranks.len() { job.causes.clone() } else { Vec::new() };
+        let job = public!(Job from job: key, size, local_size, gone, stall_seconds;
+            ranks: ranks,
+            causes: causes,
+        );
         (!job.ranks.is_empty()).then(|| Job { partial: job.lacks_ranks(), ..job })
     }
 
     fn rank(&self, rank: &Rank) -> Rank {
         let thread = |it: &RankThread| {
-            public!(RankThread from it: tid, call, path;
+            public!(RankThread from it: tid, call, path, peer, tag, communicator, transfers;
                 doing: it.doing.as_ref().map(|doing| self.activity(doing)),
             )
         };

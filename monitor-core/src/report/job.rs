@@ -4,7 +4,7 @@ use crate::form::{Form, Typed};
 use crate::observation::activity::Activity;
 use crate::observation::job::JobKey;
 use crate::observation::lock_name::LockName;
-use crate::observation::ranks::LibraryLock;
+use crate::observation::ranks::{Awaited, Communicator, LibraryLock, Selector, Transfer};
 use serde::{Deserialize, Serialize};
 
 /// One MPI run, as far as it was seen: on one node, or merged from several.
@@ -25,6 +25,43 @@ pub struct Job<F: Form = Typed> {
     pub stall_seconds: f64,
     /// Some ranks were not seen, so nothing is concluded about the whole.
     pub partial: bool,
+    /// In an `mpi_hang`: where the ranks' waits end.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<HangCause>,
+}
+
+/// One reason why a run hangs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HangCause {
+    pub kind: HangKind,
+    /// The senders of a mismatch, the ranks of a cycle, or those that wait for `peers`.
+    pub ranks: Vec<u32>,
+    /// The receivers of a mismatch, or the ranks at which the waits end.
+    pub peers: Vec<u32>,
+    /// One example, in which each rank waits for the next. For a mismatch: a sender and its
+    /// receiver. For a cycle, the last waits for the first.
+    pub chain: Vec<u32>,
+    /// The example's tags, where they differ.
+    pub sent_tag: Option<u32>,
+    pub expected_tag: Option<u32>,
+}
+
+/// In the order in which they are reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HangKind {
+    PeerGone,
+    /// The waits end at a rank that is blocked or stopped outside MPI.
+    PeerStuck,
+    /// A blocked send faces a receive that wants another tag.
+    TagMismatch,
+    CommunicatorMismatch,
+    /// A message has arrived from the peer, under another tag than the receive wants.
+    OtherTagArrived,
+    PeerFinalized,
+    Cycle,
+    /// A send and a receive fit each other as far as can be seen, yet neither completes.
+    Undelivered,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -80,6 +117,14 @@ pub struct RankThread<F: Form = Typed> {
     pub path: Vec<Step>,
     /// Only in a rank with several threads in MPI.
     pub doing: Option<F::Phrase<Activity>>,
+    /// Those of the first transfer that has a known peer, or else of the first.
+    pub peer: Option<Selector>,
+    pub tag: Option<Selector>,
+    /// That transfer's, or a collective's.
+    pub communicator: Option<Communicator>,
+    /// The sends and receives that the call waits for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub transfers: Vec<Transfer>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -122,6 +167,19 @@ pub enum JobStatus {
     RanksUnknown,
     /// Ranks wait, and have not yet been watched for the whole stall.
     NotYetStalled,
+}
+
+impl<F: Form> RankThread<F> {
+    pub fn awaiting(self, Awaited { transfers, communicator }: Awaited) -> Self {
+        let first = transfers.iter().find(|it| it.peer.is_some()).or(transfers.first());
+        Self {
+            peer: first.and_then(|it| it.peer),
+            tag: first.and_then(|it| it.tag),
+            communicator: first.map_or(communicator, |it| it.communicator.clone()),
+            transfers,
+            ..self
+        }
+    }
 }
 
 impl RankState {

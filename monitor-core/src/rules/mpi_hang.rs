@@ -1,7 +1,7 @@
 //! No rank of an MPI run gets anywhere.
 
 use crate::form::Form;
-use crate::mpi::{groups, standard};
+use crate::mpi::{causes, groups, standard};
 use crate::observation::job::JobKey;
 use crate::observation::process::Process;
 use crate::report::batch_facts::BatchFacts;
@@ -33,7 +33,7 @@ pub fn evaluate<F: Form>(job: &Job<F>) -> Option<(Finding<F>, Verdict)> {
         blocked_seconds: job.ranks.iter().map(|rank| rank.quiet_seconds).reduce(f64::min)?,
         batch: BatchFacts {
             outliers: Some(outliers),
-            mpi: Some(job.clone()),
+            mpi: Some(Job { causes: causes::find(job), ..job.clone() }),
             ..BatchFacts::default()
         },
         ..Finding::new(Kind::MpiHang, &process)

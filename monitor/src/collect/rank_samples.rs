@@ -45,6 +45,8 @@ fn sample_thread(target: &Target, thread: &Thread) -> ThreadSample {
         returns_to: None,
         registers: 0,
         pausing: false,
+        awaited: None,
+        is_unread: false,
     };
     let Some(taken) = target.threads.get(&thread.id.tid).and_then(|state| state.sample.as_deref())
     else {

@@ -1,5 +1,8 @@
 //! Samples and probes the ranks of each MPI run on this node, as the plan asks.
 
+mod blocked_calls;
+
+use self::blocked_calls::BlockedCalls;
 use super::detail::Detail;
 use super::rank_probes::RankProbes;
 use super::rank_samples;
@@ -8,13 +11,20 @@ use super::tools::Tools;
 use crate::process::{clock, environment};
 use itertools::Itertools;
 use monitor_core::observation::Observation;
-use monitor_core::observation::ranks::RunSample;
+use monitor_core::observation::ranks::{ProbeCounts, RunSample};
 use monitor_core::plan::Plan;
 use std::collections::BTreeMap;
+use std::time::Instant;
 
-/// The progress probes of the ranks that have any, by pid.
+/// The ranks that have progress probes, by pid.
 #[derive(Default)]
-pub struct Ranks(BTreeMap<u32, RankProbes>);
+pub struct Ranks(BTreeMap<u32, ProbedRank>);
+
+#[derive(Default)]
+struct ProbedRank {
+    probes: RankProbes,
+    calls: BlockedCalls,
+}
 
 /// Makes the next look take the stacks of the ranks whose turn it is.
 pub fn choose(tools: &mut Tools, targets: &mut BTreeMap<u32, Target>, plan: &Plan, detail: Detail) {
@@ -41,14 +51,20 @@ impl Ranks {
         let members = members.sorted_by_key(|(_, it)| (it.process.start_ticks, it.process.pid));
         let members = members.unique_by(|(member, _)| (member.key(), member.rank));
         let runs = members.map(|(member, target)| (member.key(), target)).into_group_map();
+        let reads_until = Instant::now() + blocked_calls::TIME_IN_LOOK;
         let runs = runs.into_iter().map(|(key, ranks)| {
             if !ranks.iter().all(|target| target.sampled) {
                 return RunSample { key, ..RunSample::default() };
             }
             let members = || ranks.iter().filter_map(|target| target.process.job.as_ref());
             let samples = ranks.iter().filter_map(|target| {
-                let probes = self.0.get_mut(&target.process.pid).map(|it| it.read(tools, target));
-                rank_samples::take(tools, target, seen, probes.unwrap_or_default())
+                let Some(rank) = self.0.get_mut(&target.process.pid) else {
+                    return rank_samples::take(tools, target, seen, ProbeCounts::default());
+                };
+                let probes = rank.probes.read(tools, target);
+                let mut sample = rank_samples::take(tools, target, seen, probes)?;
+                rank.calls.add_to(&mut sample, tools, target, reads_until);
+                Some(sample)
             });
             RunSample {
                 key,
@@ -70,7 +86,10 @@ impl Ranks {
         self.0.retain(|pid, _| plan.rank_probes.contains_key(pid));
         for (pid, wanted) in &plan.rank_probes {
             if let Some(target) = targets.get(pid) {
-                self.0.entry(*pid).or_default().provide(tools, target, wanted);
+                let rank = self.0.entry(*pid).or_default();
+                rank.probes.provide(tools, target, wanted);
+                let run = target.process.job.as_ref().and_then(|it| plan.runs.get(&it.key()));
+                rank.calls.are_wanted = run.is_some_and(|run| run.reads_calls);
             }
         }
     }

@@ -82,10 +82,10 @@ structs! {
     SlowSection { stack, seen, looks; doing, work }
     OrderFacts { thread, first_taken_at, second_taken_at; first, second }
     BatchFacts { job, node, outliers, confinement; mpi }
-    Job { key, size, local_size, gone, stall_seconds, partial; ranks }
+    Job { key, size, local_size, gone, stall_seconds, partial, causes; ranks }
     Rank { rank, node, pid, process, state, quiet_seconds, inferred; cause, threads, library_lock }
     RankThread {
-        tid, path; ;
+        tid, path, peer, tag, communicator, transfers; ;
         |it| call: it.call.as_deref().map(|call| subjects::mpi_call(call).into()),
         doing: it.doing.as_ref().map(activity::phrase)
     }

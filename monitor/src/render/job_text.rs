@@ -1,5 +1,8 @@
 //! Jobs in words: ranks folded into groups, and the verdict on them.
 
+pub mod calls;
+
+use self::calls::Calls;
 use super::types::{Finding, Job, Rank, RankThread, Report};
 use super::{stack_text, subjects, words};
 use itertools::Itertools;
@@ -11,6 +14,10 @@ use std::cmp::Reverse;
 const MAX_GROUPS: usize = 8;
 const MAX_THREADS: usize = 4;
 const MAX_STEPS: usize = 6;
+/// How many of the ranks that the causes name get a row of their own, where not every rank can.
+const MAX_NAMED: usize = 4;
+/// A longer call does not widen the column.
+const MAX_CALL_WIDTH: usize = 48;
 
 /// The evidence of an `mpi_hang` or a `cpu_confinement`.
 pub fn evidence(finding: &Finding) -> Vec<String> {
@@ -76,11 +83,14 @@ pub fn lines(job: &Job) -> Vec<String> {
 }
 
 fn rank_lines(job: &Job, outliers: &[u32]) -> Vec<String> {
-    let mut groups = groups::alike(job);
-    // The largest group and the outliers are never among those left out.
-    let largest = groups.iter().map(Vec::len).max();
+    let examples = job.causes.iter().flat_map(|it| it.chain.iter().take(2)).take(MAX_NAMED);
+    let examples = examples.copied().collect_vec();
+    let mut groups = groups::by_peers(job, &examples, MAX_GROUPS);
+    // The largest group, the ranks that a cause names and the outliers are the last to be left out.
+    let largest = groups.iter().map(Vec::len).position_max().map(|index| groups[index][0].rank);
     groups.sort_by_key(|group| {
-        (Some(group.len()) != largest, outliers.binary_search(&group[0].rank).is_err())
+        let rank = group[0].rank;
+        (Some(rank) != largest, !examples.contains(&rank), outliers.binary_search(&rank).is_err())
     });
     let hidden = groups.split_off(groups.len().min(MAX_GROUPS));
     groups.sort_by_key(|group| group[0].rank);
@@ -91,12 +101,18 @@ fn rank_lines(job: &Job, outliers: &[u32]) -> Vec<String> {
     let margins = margins.collect_vec();
     let ranks_width = margins.iter().map(|it| it.0.len()).max().unwrap_or(0);
     let node_width = margins.iter().map(|it| it.1.len().min(64)).max().unwrap_or(0);
+    let calls = Calls::of(job);
+    let rows = groups.iter().map(|group| rows(group, &calls)).collect_vec();
+    let widths = rows.iter().flatten().filter_map(|row| row.call.as_ref()).map(String::len);
+    let call_width = widths.filter(|width| *width <= MAX_CALL_WIDTH).max().unwrap_or(0);
     let mut lines = Vec::new();
-    for (group, (ranks, node)) in groups.iter().zip(margins) {
+    for (rows, (ranks, node)) in rows.into_iter().zip(margins) {
         let mut margin = format!("{ranks:ranks_width$}  {node:node_width$}");
         let blank = " ".repeat(margin.len());
-        for row in rows(group) {
-            lines.push(format!("  {}  {row}", std::mem::replace(&mut margin, blank.clone())));
+        for Row { call, rest } in rows {
+            let call = call.map(|call| format!("{call:call_width$} ")).unwrap_or_default();
+            let margin = std::mem::replace(&mut margin, blank.clone());
+            lines.push(format!("  {margin}  {call}{rest}").trim_end().into());
         }
     }
     let ranks = hidden.iter().map(Vec::len).sum();
@@ -108,7 +124,13 @@ fn rank_lines(job: &Job, outliers: &[u32]) -> Vec<String> {
     lines
 }
 
-fn rows(group: &[&Rank]) -> Vec<String> {
+struct Row {
+    /// A call and what it waits for. These line up in a column.
+    call: Option<String>,
+    rest: String,
+}
+
+fn rows(group: &[&Rank], calls: &Calls) -> Vec<Row> {
     let rank = group[0];
     let state = match rank.state {
         RankState::Waiting | RankState::Progressing => "",
@@ -121,23 +143,31 @@ fn rows(group: &[&Rank]) -> Vec<String> {
         RankState::Debugged => "under a debugger: ",
         RankState::Unknown => "state unknown: ",
     };
+    let plain = |rest: String| Row { call: None, rest };
     let threads = rank.threads.iter().unique_by(|thread| &thread.path).take(MAX_THREADS);
-    let mut rows = threads.map(|thread| format!("{state}{}", thread_row(thread))).collect_vec();
+    let mut rows = Vec::from_iter(threads.map(|thread| match calls.phrase(group, thread) {
+        Some(call) => {
+            let callers = path(thread, 1);
+            let arrow = if thread.path.len() > 1 { "  < " } else { "" };
+            Row { call: Some(format!("{state}{call}")), rest: format!("{arrow}{callers}") }
+        }
+        None => plain(format!("{state}{}", path(thread, 0))),
+    }));
     if rows.is_empty() {
-        rows.push(format!("{state}an unknown stack"));
+        rows.push(plain(format!("{state}an unknown stack")));
     }
     let lock = group.iter().find_map(|rank| Some((rank.rank, rank.library_lock.as_ref()?)));
-    rows.extend(lock.map(|(rank, lock)| format!("In rank {rank}, {lock}.")));
+    rows.extend(lock.map(|(rank, lock)| plain(format!("In rank {rank}, {lock}."))));
     if lock.is_none() && rank.threads.iter().filter(|thread| thread.call.is_some()).count() > 1 {
-        rows.push(
+        rows.push(plain(
             "No look found a thread blocked on the library's lock; its holder is unknown.".into(),
-        );
+        ));
     }
     rows
 }
 
-fn thread_row(thread: &RankThread) -> String {
-    let steps = thread.path.iter().take(MAX_STEPS).map(|step| {
+fn path(thread: &RankThread, skipped: usize) -> String {
+    let steps = thread.path.iter().take(MAX_STEPS).skip(skipped).map(|step| {
         let source = step.source.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
         let file = step.preloaded.as_ref().map(|it| format!(" [{it}]")).unwrap_or_default();
         format!("{}{source}{file}", step.function)

@@ -1,5 +1,7 @@
 //! The wording of the findings about batch jobs.
 
+mod causes;
+
 use super::types::{Finding, Job};
 use super::{lock_verdict, locks, subjects, words};
 use itertools::Itertools;
@@ -20,7 +22,7 @@ pub fn mpi_hang(
     let outliers = finding.batch.outliers.as_deref().unwrap_or_default();
     let any = |state| job.ranks.iter().any(|rank| rank.state == state);
 
-    let mut explanation = Vec::new();
+    let mut explanation = causes::sentences(job);
     let gone = groups::gone(job);
     if !gone.is_empty() {
         explanation.push(format!("{} no longer running.", subjects::ranks_are(&gone)));
@@ -30,7 +32,10 @@ pub fn mpi_hang(
         let cause = rank.cause.as_deref().unwrap_or("blocked outside MPI");
         format!("Rank {} (pid {} on {}) is {cause}.", rank.rank, rank.pid, rank.node)
     }));
-    explanation.extend(difference.map(|it| rank_difference(it, job, outliers)));
+    // How the outliers differ is only a hint, for when the waits could not be followed.
+    let is_needed =
+        |it: &&RankDifference| job.causes.is_empty() || **it == RankDifference::LoneCollective;
+    explanation.extend(difference.filter(is_needed).map(|it| rank_difference(it, job, outliers)));
     explanation.extend(preloaded.iter().take(2).map(|file| {
         format!("The wait is in code of {file}, which was preloaded, not in the program's own.")
     }));
@@ -48,6 +53,8 @@ pub fn mpi_hang(
         "the others wait for the blocked rank; start with what blocks it."
     } else if !preloaded.is_empty() {
         "run the job without the preloaded library, and send this report to its authors."
+    } else if let Some(advice) = causes::advice(job) {
+        advice
     } else if outliers.is_empty() {
         "check that each of these calls has a partner with the same peer, tag and communicator."
     } else {

@@ -5,6 +5,7 @@
 
 use super::{FunctionSites, Global, Symbol};
 use monitor_core::observation::libc::Libc;
+use monitor_core::observation::ranks::Awaited;
 use monitor_core::observation::stack::{Frame, Registers, Unwound};
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
@@ -13,6 +14,10 @@ use std::num::NonZeroUsize;
 pub const STACK_CHUNK: usize = 32 << 10;
 /// How many such pieces one stack may take.
 pub const MAX_STACK_CHUNKS: usize = 256;
+/// Other memory is fetched a page at a time, so that none is touched that the rank has not used.
+pub const PAGE: usize = 4096;
+/// How many pages the reading of one MPI call may take.
+pub const MAX_PAGES: usize = 2048;
 /// Files that each side keeps at once.
 pub const MAX_MODULES: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 /// Names, paths and notes are cut to this many bytes.
@@ -55,6 +60,12 @@ pub enum Question {
     ArgumentReads(String),
     ReturnSite(u64),
     MpiImports,
+    /// What a thread waits for in the MPI call that will return with this stack pointer.
+    MpiCall {
+        thread: Thread,
+        call: String,
+        caller_sp: u64,
+    },
     /// Drop every module but these.
     Keep(Vec<ModuleId>),
 }
@@ -79,6 +90,7 @@ pub enum Answer {
     Names(Vec<String>),
     /// Offsets and sizes.
     Reads(Vec<(u64, u64)>),
+    Awaited(Option<Awaited>),
     Kept,
 }
 
@@ -108,6 +120,8 @@ pub enum Need {
     Download(ModuleId, Vec<u8>),
     /// `STACK_CHUNK` bytes from this address.
     Stack(u64),
+    /// `PAGE` bytes from this address.
+    Page(u64),
 }
 
 /// What a module says about its separate debug file.

@@ -83,7 +83,10 @@ fn merge(sh: &Shell, job: Running, pids: &str) -> Result<()> {
         text = cmd!(sh, "{monitor} show {files...}").ignore_status().read()?;
         seconds.push(start.elapsed().as_secs_f64());
     }
-    ensure!(text.starts_with("MPI HANG"), "the merge found no hang:\n{text}");
+    ensure!(
+        text.starts_with("MPI HANG") && text.contains("cycle"),
+        "the merge found no cycle:\n{text}"
+    );
     println!("  {} s, into {} lines:\n\n{text}", Spread::of(&seconds), text.lines().count());
     Ok(())
 }
@@ -96,9 +99,7 @@ fn report_of(node: usize, real: &Value) -> Result<Value> {
     }
     let ranks = (node * RANKS_PER_NODE..).take(RANKS_PER_NODE).map(|number| {
         let mut rank = real["jobs"][0]["ranks"][0].clone();
-        let call = if number == 4711 { "MPI_Recv" } else { "MPI_Allreduce" };
-        let path = json!([{"function": call}, {"function": "main"}]);
-        rank["threads"] = json!([{"call": call, "path": path}]);
+        rank["threads"] = json!([thread_of(number)]);
         (rank["rank"], rank["node"]) = (number.into(), format!("n{node}").into());
         (rank["state"], rank["quiet_seconds"]) = ("waiting".into(), 10.into());
         rank
@@ -106,6 +107,17 @@ fn report_of(node: usize, real: &Value) -> Result<Value> {
     report["jobs"][0]["ranks"] = ranks.collect();
     report["jobs"][0]["size"] = (NODES * RANKS_PER_NODE).into();
     Ok(report)
+}
+
+/// Each rank receives from the next and sends to the next node, so all are in cycles.
+fn thread_of(rank: usize) -> Value {
+    const SIZE: usize = NODES * RANKS_PER_NODE;
+    let transfer = |direction: &str, peer: usize, tag: u32| json!({"direction": direction, "peer": peer % SIZE, "tag": tag, "communicator": {"world": true}});
+    let mut thread = transfer("receive", rank + 1, 7);
+    thread["transfers"] = json!([thread, transfer("send", rank + RANKS_PER_NODE, 9)]);
+    thread["call"] = "MPI_Waitall".into();
+    thread["path"] = json!([{"function": "MPI_Waitall"}, {"function": "main"}]);
+    thread
 }
 
 /// Killing the launcher would leave the ranks spinning.

@@ -7,7 +7,8 @@ use crate::process::address_space::AddressSpace;
 use crate::process::deadline::Deadline;
 use crate::process::memory::Memory;
 use crate::symbols::protocol::{
-    Answer, MAX_STACK_CHUNKS, Message, ModuleId, Need, Question, Request, STACK_CHUNK, Supply,
+    Answer, MAX_PAGES, MAX_STACK_CHUNKS, Message, ModuleId, Need, PAGE, Question, Request,
+    STACK_CHUNK, Supply,
 };
 use std::collections::HashMap;
 use std::fs::File;
@@ -69,6 +70,7 @@ struct Exchange<'a> {
     parsing: Option<ModuleId>,
     time_spent: HashMap<ModuleId, Duration>,
     stack_chunks_left: usize,
+    pages_left: usize,
     file_needs_left: usize,
 }
 
@@ -81,8 +83,10 @@ impl<'a> Exchange<'a> {
             time_spent: HashMap::new(),
             stack_chunks_left: match question {
                 Question::Unwind { threads, live: true } => threads.len() * MAX_STACK_CHUNKS,
+                Question::MpiCall { .. } => MAX_STACK_CHUNKS,
                 _ => 0,
             },
+            pages_left: if matches!(question, Question::MpiCall { .. }) { MAX_PAGES } else { 0 },
             file_needs_left: code_map.mappings.len() * FILE_NEEDS_PER_MODULE,
         }
     }
@@ -131,6 +135,10 @@ impl<'a> Exchange<'a> {
             Need::Stack(address) => {
                 self.stack_chunks_left = self.stack_chunks_left.checked_sub(1)?;
                 return Some((self.memory.read(address, STACK_CHUNK), Vec::new()));
+            }
+            Need::Page(address) => {
+                self.pages_left = self.pages_left.checked_sub(1)?;
+                return Some((self.memory.read(address, PAGE), Vec::new()));
             }
             Need::Module(module) | Need::DebugFiles(module, _) | Need::Download(module, _) => {
                 module

@@ -1,8 +1,10 @@
-//! The questions that progress probes need answered.
+//! The questions about MPI ranks.
 
-use super::Symbols;
+use super::{MAX_CAPTURE, Symbols};
 use crate::process::address_space::AddressSpace;
-use crate::symbols::protocol::{Answer, Question};
+use crate::symbols::protocol::{Answer, Question, Thread};
+use monitor_core::observation::ranks::Awaited;
+use monitor_core::observation::stack::StackCopy;
 use std::fs::File;
 use std::sync::Arc;
 
@@ -16,6 +18,23 @@ impl Symbols {
         let mapping = space.mapping(address).filter(|it| it.executable && !it.shared)?;
         let file = self.modules.open(space.memory, mapping, &mut self.notes)?;
         Some((file, address - mapping.start + mapping.offset))
+    }
+
+    /// What a thread waits for in `call`, which will return with the stack pointer `caller_sp`.
+    /// The thread runs on meanwhile, so the answer holds only if it stays in that call.
+    pub fn mpi_call(
+        &mut self,
+        space: &AddressSpace,
+        capture: &StackCopy,
+        call: &str,
+        caller_sp: u64,
+    ) -> Option<Awaited> {
+        let stack = capture.bytes[..capture.bytes.len().min(MAX_CAPTURE)].to_vec();
+        let thread = Thread { registers: capture.registers, stack };
+        match self.ask(space, Question::MpiCall { thread, call: call.into(), caller_sp })? {
+            Answer::Awaited(awaited) => awaited,
+            _ => None,
+        }
     }
 
     /// The MPI functions that code outside the MPI library imports, in any binding's spelling.

@@ -1,6 +1,7 @@
 //! Makes text from users' files fit for a terminal or a log.
 
 use crate::symbols::protocol::{Answer, MAX_TEXT};
+use monitor_core::observation::ranks::MAX_TRANSFERS;
 use monitor_core::observation::stack::Frame;
 
 pub fn clean_answer(answer: &mut Answer) {
@@ -11,6 +12,12 @@ pub fn clean_answer(answer: &mut Answer) {
         Answer::Frames(frames) => frames.iter_mut().for_each(clean_frame),
         Answer::Global(Some(global)) => {
             global.symbol.iter_mut().chain([&mut global.module]).for_each(clean);
+        }
+        Answer::Awaited(Some(awaited)) => {
+            awaited.transfers.truncate(MAX_TRANSFERS + 1);
+            let of_transfers = awaited.transfers.iter_mut().map(|it| &mut it.communicator);
+            let communicators = of_transfers.chain([&mut awaited.communicator]).flatten();
+            communicators.filter_map(|it| it.name.as_mut()).for_each(clean);
         }
         _ => {}
     }

@@ -44,8 +44,8 @@ impl Link {
         files
     }
 
-    pub fn stack(&self, address: u64) -> Vec<u8> {
-        self.tell(&Message::Need(Need::Stack(address)));
+    pub fn memory(&self, need: Need) -> Vec<u8> {
+        self.tell(&Message::Need(need));
         self.wire.receive(None, None).map(Supply::into_vec).unwrap_or_default()
     }
 }

@@ -5,6 +5,8 @@ mod arch;
 mod fuzz;
 mod link;
 mod module;
+#[cfg(target_arch = "x86_64")]
+mod mpi;
 mod queries;
 mod sandbox;
 mod target;
@@ -57,6 +59,12 @@ fn answer(target: &mut Target, question: Question) -> Answer {
         }
         Question::ArgumentReads(name) => Answer::Reads(queries::argument_reads(target, &name)),
         Question::MpiImports => Answer::Names(queries::mpi_imports(target)),
+        #[cfg(target_arch = "x86_64")]
+        Question::MpiCall { thread, call, caller_sp } => {
+            Answer::Awaited(mpi::awaited(target, &thread, &call, caller_sp))
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        Question::MpiCall { .. } => Answer::Awaited(None),
         Question::LockArray(function) => Answer::Address(queries::lock_array(target, &function)),
     }
 }

@@ -81,7 +81,12 @@ pub fn hung_job() -> Picture {
             ..Step::default()
         };
         let path = names.into_iter().chain(["main"]).enumerate().map(step).collect();
-        let thread = RankThread { tid: 200 + rank, call: Some(names[0].into()), path, doing: None };
+        let thread = RankThread {
+            tid: 200 + rank,
+            call: Some(names[0].into()),
+            path,
+            ..RankThread::default()
+        };
         let (node, process, state) = ("n1".into(), "solver".into(), RankState::Waiting);
         let (pid, threads) = (200 + rank, vec![thread]);
         Rank { rank, node, pid, process, state, quiet_seconds: 12.0, threads, ..Rank::default() }

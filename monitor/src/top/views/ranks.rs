@@ -1,5 +1,6 @@
 //! The ranks of each MPI run, grouped by stack.
 
+use crate::render::job_text::calls::Calls;
 use crate::render::types::{Job, Rank};
 use crate::render::{job_text, subjects, words};
 use crate::top::link::Link;
@@ -34,7 +35,8 @@ pub fn sheet(picture: &Picture) -> Sheet {
         let is_outlier = |rank: &Rank| outliers.is_some_and(|it| it.contains(&rank.rank));
         let groups = groups::alike(job).into_iter().map(|group| (is_outlier(group[0]), group));
         let groups = groups.sorted_by_key(|(is_outlier, _)| !is_outlier);
-        groups.map(|(is_outlier, group)| row(job, &group, is_outlier, jobs.len() > 1))
+        let (calls, names_run) = (Calls::of(job), jobs.len() > 1);
+        groups.map(move |(is_outlier, group)| row(job, &calls, &group, is_outlier, names_run))
     });
     Sheet {
         caption: match jobs[..] {
@@ -51,11 +53,15 @@ pub fn sheet(picture: &Picture) -> Sheet {
     }
 }
 
-fn row(job: &Job, group: &[&Rank], is_outlier: bool, names_run: bool) -> Row {
+fn row(job: &Job, calls: &Calls, group: &[&Rank], is_outlier: bool, names_run: bool) -> Row {
     let first = group[0];
     let ranks = groups::ranges(group.iter().map(|rank| rank.rank), 3);
     let quiet = group.iter().map(|rank| rank.quiet_seconds).reduce(f64::min);
-    let path = first.threads.first().map(|thread| thread.path.iter().map(step).join(" < "));
+    let path = first.threads.first().map(|thread| {
+        let call = calls.phrase(group, thread);
+        let callers = thread.path.iter().skip(call.iter().len()).map(step);
+        call.into_iter().chain(callers).join(" < ")
+    });
     let cells = vec![
         match is_outlier {
             true => Cell::text(Tone::Bad, format!("{ranks} OUTLIER")),

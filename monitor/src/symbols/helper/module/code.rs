@@ -120,7 +120,7 @@ impl Module {
     }
 
     /// None if the destination is not code, so that the "call" was a misreading of other bytes.
-    fn callee(&self, destination: Destination) -> Option<Callee> {
+    pub fn callee(&self, destination: Destination) -> Option<Callee> {
         let imported = |slot| self.imports().get(&slot).cloned().map(Callee::Imported);
         match destination {
             Destination::Address(address) => {

@@ -1,6 +1,8 @@
 //! One executable or library. Each part is parsed when first needed, and addresses are the file's.
 
 mod cache;
+#[cfg(target_arch = "x86_64")]
+mod call_sites;
 mod code;
 mod debug_file;
 pub mod demangle;
@@ -49,6 +51,8 @@ pub struct Module {
     definitions: Cache<String, Option<Symbol>>,
     probe_sites: Cache<String, Option<FunctionSites>>,
     lock_arrays: Cache<String, Option<u64>>,
+    #[cfg(target_arch = "x86_64")]
+    call_sites: Cache<u64, Rc<super::arch::value_flow::CallSites>>,
 }
 
 impl Module {
@@ -78,6 +82,8 @@ impl Module {
             definitions: Cache::default(),
             probe_sites: Cache::default(),
             lock_arrays: Cache::default(),
+            #[cfg(target_arch = "x86_64")]
+            call_sites: Cache::default(),
         })
     }
 

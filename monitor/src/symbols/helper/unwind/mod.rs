@@ -6,7 +6,8 @@ mod stack_memory;
 mod step;
 
 use self::stack_memory::StackMemory;
-use self::step::{Cursor, Stop};
+pub use self::step::Cursor;
+use self::step::Stop;
 use super::arch;
 use super::module::Callee;
 use super::target::Target;
@@ -38,6 +39,22 @@ pub fn unwind(target: &mut Target, thread: &Thread, live: bool) -> Unwound {
     unwound.stack.frames.truncate(MAX_FRAMES);
     unwound.stack_pointers.truncate(MAX_FRAMES);
     unwound
+}
+
+/// The registers in each frame, innermost first, up to the first whose stack pointer is `sp`.
+#[cfg(target_arch = "x86_64")]
+pub fn cursors_up_to(target: &mut Target, thread: &Thread, sp: u64) -> Option<Vec<Cursor>> {
+    let memory = StackMemory::new(thread, Some(Rc::clone(target.link)));
+    let mut walker = Walker { target, memory, inferred: false, scan_effort: 0 };
+    let mut cursor = Cursor::new(&thread.registers);
+    let mut cursors = vec![cursor];
+    while cursor.sp != sp && cursors.len() < MAX_FRAMES {
+        let rule = walker.rule(&cursor);
+        cursor = walker.caller(&cursor, rule.as_deref()).ok()?;
+        cursors.push(cursor);
+    }
+    // A search of the stack may have skipped frames, and the registers that they saved.
+    (cursor.sp == sp && walker.scan_effort == 0).then_some(cursors)
 }
 
 struct MachineFrame {

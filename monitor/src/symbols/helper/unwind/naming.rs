@@ -6,6 +6,7 @@ use crate::symbols::helper::module::identity::Runtime;
 use crate::symbols::helper::module::{Callee, Module};
 use crate::symbols::helper::target::Target;
 use itertools::Itertools;
+use monitor_core::mpi::standard;
 use monitor_core::observation::stack::{Frame, Unwound};
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -20,7 +21,7 @@ pub fn name(target: &mut Target, machine_frames: &[MachineFrame]) -> Unwound {
         let mut frames = target.frames(address);
         if let Some(frame) = frames.last_mut() {
             frame.signal = machine.signal;
-            if (frame.function.is_none() || frame.glibc)
+            if (frame.function.is_none() || frame.glibc || is_inside_mpi(frame))
                 && let Some(caller) = machine_frames.get(index + 1)
                 && let Some(name) = called_as(target, frame, machine, caller)
             {
@@ -31,6 +32,12 @@ pub fn name(target: &mut Target, machine_frames: &[MachineFrame]) -> Unwound {
         unwound.stack.frames.extend(frames);
     }
     unwound
+}
+
+/// MPICH's `MPI_Waitall` is only a jump to such a function.
+fn is_inside_mpi(frame: &Frame) -> bool {
+    frame.module.as_deref().is_some_and(standard::is_library_file)
+        && frame.function.as_deref().is_some_and(|name| name.starts_with("internal_"))
 }
 
 /// The name by which `caller` entered a library. A function that ends in a tail call leaves only

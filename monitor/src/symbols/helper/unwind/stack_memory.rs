@@ -1,7 +1,7 @@
 //! A thread's stack: the captured bytes and, while it sleeps, the rest.
 
 use crate::symbols::helper::link::Link;
-use crate::symbols::protocol::{MAX_STACK_CHUNKS, Thread};
+use crate::symbols::protocol::{MAX_STACK_CHUNKS, Need, Thread};
 use std::rc::Rc;
 
 const PAGE: u64 = 4096;
@@ -29,7 +29,7 @@ impl<'a> StackMemory<'a> {
         if known.is_some() || self.fetched.len() == MAX_STACK_CHUNKS || tried() {
             return known;
         }
-        let bytes = self.live.as_ref()?.stack(page);
+        let bytes = self.live.as_ref()?.memory(Need::Stack(page));
         let word = word_in(page, &bytes);
         self.fetched.push((page, bytes));
         word

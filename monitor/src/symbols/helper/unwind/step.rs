@@ -59,18 +59,19 @@ impl Cursor {
             general[register] = self.general[register];
         }
         for (register, saved) in &rule.registers {
-            // In an epilogue, GCC's tables still point at slots that have been popped.
+            // In an epilogue, GCC's tables still point at slots that have been popped. A thread
+            // that has run on since its sample has reused them.
             let popped =
                 matches!(saved, Saved::AtOffset(at) if cfa.wrapping_add_signed(*at) < self.sp);
             if let Some(slot) = general.get_mut(usize::from(*register)) {
                 let restored = self.restore(saved, cfa, memory).ok();
-                *slot = if popped { restored.or(*slot) } else { restored };
+                *slot = if popped { slot.or(restored) } else { restored };
             }
         }
         Ok(Self { pc, sp, general, returned_to: !rule.signal })
     }
 
-    fn get(&self, register: u16) -> Result<u64, Stop> {
+    pub fn get(&self, register: u16) -> Result<u64, Stop> {
         let value = self.general.get(usize::from(register)).copied().flatten();
         match register {
             STACK_POINTER => Ok(self.sp),

@@ -6,7 +6,7 @@ use object::RelocationFlags;
 use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 
 impl Destination {
-    pub(super) fn of(branch: &Instruction) -> Self {
+    pub fn of(branch: &Instruction) -> Self {
         if branch.op0_kind() == OpKind::NearBranch64 {
             Self::Address(branch.near_branch_target())
         } else if branch.is_ip_rel_memory_operand() {
@@ -45,6 +45,6 @@ pub fn fills_got_slot(relocation: RelocationFlags) -> bool {
     matches!(relocation, RelocationFlags::Elf { r_type: R_X86_64_JUMP_SLOT | R_X86_64_GLOB_DAT })
 }
 
-pub(super) fn decoder(address: u64, code: &[u8]) -> Decoder<'_> {
+pub fn decoder(address: u64, code: &[u8]) -> Decoder<'_> {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE)
 }

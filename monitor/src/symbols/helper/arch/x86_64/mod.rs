@@ -2,13 +2,15 @@
 
 mod arguments;
 mod calls;
+pub mod cpu;
 mod fields;
 mod function;
 mod probe_points;
 mod registers;
+pub mod value_flow;
 
 pub use self::arguments::constant_first_arguments;
-pub use self::calls::{calls_ending_at, fills_got_slot, stub_slot};
+pub use self::calls::{calls_ending_at, decoder, fills_got_slot, stub_slot};
 pub use self::fields::first_argument_reads;
 pub use self::function::Function;
 pub use self::probe_points::probe_points;
