@@ -65,7 +65,8 @@ __attribute__((noipa)) void block_in(int call, MPI_Comm comm, int peer, int tag)
         MPI_Waitall(3, requests, statuses);
         break;
     case WAITANY:
-        MPI_Irecv(&word, 1, MPI_INT, peer, tag, comm, requests + 1);
+        MPI_Recv_init(&word, 1, MPI_INT, peer, tag, comm, requests + 1);
+        MPI_Start(requests + 1);
         MPI_Waitany(3, requests, &other, statuses);
         break;
     case SEND_AND_BARRIER:
@@ -88,7 +89,12 @@ int main(int argc, char **argv)
     int rank;
 
     alarm(180);
+    /* The optimised build also has the library take its locks. */
+#ifdef __OPTIMIZE__
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &other);
+#else
     MPI_Init(&argc, &argv);
+#endif
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_dup(MPI_COMM_WORLD, &comms[DUPLICATE]);
     MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &comms[REVERSED]);

@@ -213,7 +213,7 @@ mod library {
             // Intel ships `mpi_f08` for its own compiler only.
             let newest = if mpi == Mpi::Intel { "-O2 -DUSE_MPI" } else { "-O2 -DUSE_MPI_F08" };
             Dealer::run(mpi, 2, |dealer| {
-                for flags in ["-O0 -DUSE_MPI", newest] {
+                for flags in ["-O0 -DMPIF_H", newest] {
                     dealer.play(lab, "mpi_peers.F90", flags);
                 }
             });
@@ -297,7 +297,7 @@ fn ten_thousand_ranks_fit_on_one_screen() {
                 })
             });
             let job = json!({"id": "7", "size": SIZE, "stall_seconds": 9, "ranks": Vec::from_iter(ranks)});
-            let report = json!({"version": 1, "findings": [], "jobs": [job]});
+            let report = json!({"version": 1, "findings": [], "processes": [], "threads": [], "notes": [], "jobs": [job]});
             lab.sh.write_file(format!("{node}.json"), report.to_string()).unwrap();
             format!("{node}.json")
         });

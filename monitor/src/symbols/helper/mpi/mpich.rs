@@ -16,8 +16,13 @@ pub fn request(interpreter: &mut Interpreter, handle: u64) -> Option<Request> {
         return Some(Request::Complete);
     }
     interpreter.reset();
-    let cancelled = mpich_calls::cancel(interpreter, handle)?;
+    let mut cancelled = mpich_calls::cancel(interpreter, handle)?;
     interpreter.reset();
+    let working = u64::from(interpreter.memory.int(cancelled.address)? as u32);
+    if working != handle {
+        cancelled = mpich_calls::cancel(interpreter, working)?;
+        interpreter.reset();
+    }
     let known = match mpich_calls::request_at(&mut interpreter.memory, cancelled.address)? {
         Request::Complete => return Some(Request::Complete),
         Request::Pending(known) => known,

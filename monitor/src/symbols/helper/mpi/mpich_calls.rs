@@ -41,8 +41,13 @@ pub fn cancel(interpreter: &mut Interpreter, handle: u64) -> Option<Cancelled> {
         interpreter.run("PMPI_Cancel", &[pointer], SHORT_CALL, Some("ucp_request_cancel"));
     let memory = &mut interpreter.memory;
     let reads = std::mem::take(&mut memory.reads);
-    let address = starts_before(&reads, HEAD).find(|start| {
-        memory.int(*start) == Some(handle as i32) && request_at(memory, *start).is_some()
+    let address = starts_before(&reads, HEAD).find_map(|start| {
+        memory.int(start).filter(|it| *it == handle as i32)?;
+        // A persistent request that has been started shares the counter of the one that does the work.
+        let is_persistent = matches!(memory.int(start + KIND)?, 3 | 4);
+        let counted = memory.word(start + COUNTER_POINTER)?.wrapping_sub(COUNTER);
+        (request_at(memory, counted).is_some() && (counted == start || is_persistent))
+            .then_some(counted)
     })?;
     let fields = reads.iter().map(|read| read.wrapping_sub(address)).filter(|it| *it < MAX_REQUEST);
     Some(Cancelled { address, outcome, fields: fields.collect() })

@@ -128,6 +128,6 @@ fn fuzz_instructions() {
     fuzz::run(2000, make, |(code, arguments)| {
         let mut memory = Bytes::default();
         let mut cpu = Cpu::calling(0, arguments, [0; 3], &mut memory).unwrap();
-        decoder(0, code).into_iter().filter_map(|it| cpu.step(&it, &mut memory)).count() > 0
+        decoder(0, code).into_iter().filter_map(|it| cpu.step(&it, &mut memory)).count() > 40
     });
 }
