@@ -41,25 +41,21 @@ fn waits_ending_at(graph: &RankGraph, role: Role, kind: HangKind) -> Option<Hang
         _ => &[Role::Unknown, Role::Stuck],
     });
     // Nor do the ranks that have finished explain it, if one that has not is stuck in turn.
-    let is_held_up = |node: usize| {
-        !could_act[node] && !(role == Role::Finalized && has_live_choice(graph, node))
-    };
+    let has_way_out =
+        |node: usize| could_act[node] || role == Role::Finalized && has_live_choice(graph, node);
+    let is_held_up = Vec::from_iter((0..nodes.len()).map(|node| !has_way_out(node)));
     let waiters = graph.waiters();
     let mut pending = VecDeque::from_iter((0..nodes.len()).filter(|it| nodes[*it].role == role));
-    let (mut towards, mut refused) = (HashMap::new(), HashSet::new());
+    let mut towards = vec![None; nodes.len()];
     let (mut ranks, mut peers, mut farthest) = (Vec::new(), Vec::new(), None);
     while let Some(node) = pending.pop_front() {
         let mut is_awaited = false;
-        for &waiter in &waiters[node] {
-            if !towards.contains_key(&waiter) {
-                if refused.contains(&waiter) || !is_held_up(waiter) {
-                    refused.insert(waiter);
-                    continue;
-                }
-                towards.insert(waiter, node);
+        for &waiter in waiters[node].iter().filter(|it| is_held_up[**it]) {
+            is_awaited = true;
+            if towards[waiter].is_none() {
+                towards[waiter] = Some(node);
                 pending.push_back(waiter);
             }
-            is_awaited = true;
         }
         match nodes[node].rank {
             Some(rank) if nodes[node].role == role => peers.extend(is_awaited.then_some(rank)),
@@ -70,7 +66,7 @@ fn waits_ending_at(graph: &RankGraph, role: Role, kind: HangKind) -> Option<Hang
             None => {}
         }
     }
-    let chain = std::iter::successors(Some(farthest?), |node| towards.get(node).copied());
+    let chain = std::iter::successors(Some(farthest?), |node| towards[*node]);
     let chain = chain.filter_map(|node| nodes[node].rank).collect();
     Some(HangCause { kind, ranks, peers, chain, sent_tag: None, expected_tag: None })
 }
@@ -106,8 +102,7 @@ fn cycles(graph: &RankGraph, pairs: &Pairs) -> Vec<HangCause> {
     let cycles = components.into_iter().filter(|it| it.len() > 1).filter_map(|component| {
         let members = HashSet::<usize>::from_iter(component.iter().map(|it| it.index()));
         let ranks = members.iter().filter_map(|it| nodes[*it].rank).sorted().collect_vec();
-        // A cycle may have other cycles or ended ranks behind it. It stands by itself if its
-        // members would be stuck even if all of those could act.
+        // Where a member has a choice that leads out of the cycle, the cause lies that way.
         let is_closed = |node: &usize| match nodes[*node].role {
             Role::NeedsAll => true,
             _ => needs(*node).all(|it| members.contains(&it)),

@@ -80,6 +80,8 @@ impl<'a> Pairs<'a> {
                 named.find(|it| !communicator_differs(it)).and_then(|it| it.tag?.number());
             expected.map(|expected| (HangKind::TagMismatch, [sent, Some(expected)]))
         };
+        let are_pending = facing.iter().chain([&send]).all(|it| !it.may_be_over);
+        let found = found.filter(|_| are_pending);
         self.mismatches.extend(found.map(|(kind, tags)| mismatch(kind, from, to, tags)));
     }
 }

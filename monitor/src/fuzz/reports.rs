@@ -9,7 +9,7 @@ use crate::render::{profiles, text};
 use monitor_core::merge;
 use monitor_core::report::scope;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -37,6 +37,43 @@ fn fuzz_reports() {
             true
         },
     );
+}
+
+#[test]
+fn fuzz_peers() {
+    let half = json!({"world": false, "name": "half", "members": [[0, 2, 2]]});
+    let send = json!({"direction": "send", "peer": 1, "tag": 7, "communicator": {"world": true}});
+    let any = json!({"direction": "receive", "peer": "any", "tag": "any", "communicator": half});
+    let receive =
+        json!({"direction": "receive", "peer": 0, "tag": 8, "arrived": {"peer": 0, "tag": 9}});
+    let calls = [
+        ("MPI_Waitall", json!([send, any])),
+        ("MPI_Recv", json!([receive])),
+        ("MPI_Barrier", json!([])),
+        ("MPI_Recv", json!([any])),
+        ("MPI_Finalize", json!([])),
+    ];
+    let ranks = calls.into_iter().zip(0..).map(|((call, transfers), rank)| {
+        let path = json!([{"function": call}]);
+        let thread =
+            json!({"call": call, "path": path, "transfers": transfers, "communicator": half});
+        json!({"rank": rank, "state": "waiting", "threads": [thread]})
+    });
+    let seed = json!({"size": 6, "gone": 1, "ranks": Vec::from_iter(ranks)});
+    let make = |random: &mut Random| {
+        let (mut job, rarity) = (seed.clone(), 20 << random.below(3));
+        mutate::json(random, &mut job, rarity);
+        job.to_string()
+    };
+    run(300, make, |json| {
+        let Ok(job) = serde_json::from_str(json) else { return false };
+        show(merge::merge(
+            vec![Report { jobs: vec![job], ..Report::default() }],
+            Vec::new(),
+            wording,
+        ));
+        true
+    });
 }
 
 #[test]

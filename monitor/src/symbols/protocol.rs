@@ -62,7 +62,7 @@ pub enum Question {
     MpiImports,
     /// What a thread waits for in the MPI call that will return with this stack pointer.
     MpiCall {
-        thread: Thread,
+        thread: Box<Thread>,
         call: String,
         caller_sp: u64,
     },

@@ -10,7 +10,7 @@ fn transfer(direction: Direction, peer: Selector, tag: u32) -> Transfer {
         peer: Some(peer),
         tag: Some(Exactly(tag)),
         communicator: Some(Communicator::world()),
-        arrived: None,
+        ..Transfer::default()
     }
 }
 
@@ -117,6 +117,7 @@ fn facing_calls_are_compared() {
     let communicator = Some(Communicator::of(None, Some(&[0, 1])));
     check(with(Transfer { communicator, ..from(1) }), &[(CommunicatorMismatch, &[1, 0])]);
     check(with(Transfer { tag: None, ..from(1) }), &[]);
+    check(with(Transfer { may_be_over: true, ..from(1) }), &[]);
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub struct Transfer {
     pub peer: Option<Selector>,
     pub tag: Option<Selector>,
     pub communicator: Option<Communicator>,
+    /// It is one of the two halves of an `MPI_Sendrecv`, and which of them is over is unknown.
+    pub may_be_over: bool,
     /// A message that has reached this receive from its peer, under another tag.
     pub arrived: Option<Arrival>,
 }

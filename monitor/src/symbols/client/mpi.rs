@@ -30,7 +30,7 @@ impl Symbols {
         caller_sp: u64,
     ) -> Option<Awaited> {
         let stack = capture.bytes[..capture.bytes.len().min(MAX_CAPTURE)].to_vec();
-        let thread = Thread { registers: capture.registers, stack };
+        let thread = Box::new(Thread { registers: capture.registers, stack });
         match self.ask(space, Question::MpiCall { thread, call: call.into(), caller_sp })? {
             Answer::Awaited(awaited) => awaited,
             _ => None,

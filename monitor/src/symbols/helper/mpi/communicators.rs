@@ -41,6 +41,7 @@ impl Communicators {
 
     pub fn transfer(&mut self, interpreter: &mut Interpreter, operation: Operation) -> Transfer {
         let communicator = operation.communicator.and_then(|it| self.describe(interpreter, it));
+        let may_be_over = operation.may_be_over;
         let receives = operation.direction == Some(Direction::Receive);
         let peer = operation.peer.and_then(|peer| match peer {
             _ if receives && peer == self.family.any_source() => Some(Selector::Any),
@@ -50,10 +51,10 @@ impl Communicators {
             ANY_TAG if receives => Some(Selector::Any),
             _ => u32::try_from(tag).ok().map(Selector::Exactly),
         });
-        let wanted = tag.and_then(Selector::number).filter(|_| receives);
+        let wanted = tag.and_then(Selector::number).filter(|_| receives && !may_be_over);
         let arrived = wanted
             .and_then(|wanted| self.arrival(interpreter, operation).filter(|it| it.tag != wanted));
-        Transfer { direction: operation.direction, peer, tag, communicator, arrived }
+        Transfer { direction: operation.direction, peer, tag, communicator, may_be_over, arrived }
     }
 
     /// The first message from a receive's peer that has arrived, and that nothing has matched.

@@ -24,6 +24,7 @@ pub struct Operation {
     pub peer: Option<i32>,
     pub tag: Option<i32>,
     pub communicator: Option<u64>,
+    pub may_be_over: bool,
 }
 
 pub enum Request {
@@ -86,6 +87,7 @@ impl Operation {
             peer: self.peer.or(other.peer),
             tag: self.tag.or(other.tag),
             communicator: self.communicator.or(other.communicator),
+            ..self
         }
     }
 }

@@ -54,6 +54,7 @@ pub fn awaited(
                 peer: argument(peer, false).map(|it| it as i32),
                 tag: argument(tag, false).map(|it| it as i32),
                 communicator,
+                may_be_over: false,
             });
             let halves = halves.filter(|it| it.peer != Some(family.null_process())).collect_vec();
             own_requests::complete(halves, &call, family, interpreter)

@@ -42,10 +42,10 @@ fn read(interpreter: &mut Interpreter, real: &Cancelled, layout: Layout) -> Opti
         Some(fields == (peer, MARKER_TAG, context) && made.fields == real.fields)
     })?;
     Some(Operation {
-        direction: None,
         peer: Some(peer),
         tag: Some(tag),
         communicator: Some(communicator),
+        ..Operation::default()
     })
 }
 

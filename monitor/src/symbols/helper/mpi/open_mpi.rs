@@ -40,6 +40,7 @@ pub fn request(memory: &mut Memory, address: u64) -> Option<Request> {
             peer: memory.int(peer),
             tag: memory.int(peer.wrapping_add(4)),
             communicator: Some(communicator),
+            ..Operation::default()
         })
     };
     Some(Request::Pending(operation().unwrap_or_default()))

@@ -51,6 +51,7 @@ pub fn complete(
         halves.iter().any(|half| fitting(half).iter().any(|it| it.direction.is_some()));
     let completed = halves.iter().filter_map(|half| match fitting(half)[..] {
         [] if are_readable => None,
+        _ if !are_readable => Some(Operation { may_be_over: halves.len() > 1, ..*half }),
         [only] => Some(half.or(only)),
         _ => Some(*half),
     });

@@ -27,10 +27,10 @@ pub fn receive(interpreter: &mut Interpreter, request: u64) -> Option<Operation>
             Some(passed.windows(2).any(|passed| passed == pair))
         })?;
         Some(Operation {
-            direction: None,
             peer: Some(peer),
             tag: Some(tag),
             communicator: Some(communicator),
+            ..Operation::default()
         })
     })
 }
@@ -64,10 +64,10 @@ pub fn send(interpreter: &mut Interpreter, request: u64) -> Option<Operation> {
         };
         let peer = Some(ranks.into_iter().find(is_peer)?);
         found = Some(Operation {
-            direction: None,
             peer,
             tag: Some(tag),
             communicator: Some(communicator),
+            ..Operation::default()
         });
         Some(true)
     });
