@@ -54,6 +54,7 @@ struct ThreadTrack {
     may_call_unseen: bool,
     polled: bool,
     awaited: Option<Awaited>,
+    is_unread: bool,
 }
 
 impl StallCheck {
@@ -125,7 +126,7 @@ impl StallCheck {
         self.quiet_since = is_covered.then_some(since);
         self.quiet = self.quiet_since.map_or(Duration::ZERO, |since| seen.at - since);
         // A verdict is given once, so it waits for the peers. The host bounds its tries.
-        if state == RankState::Waiting && threads.values().any(|(sample, _)| sample.is_unread) {
+        if state == RankState::Waiting && self.threads.values().any(|track| track.is_unread) {
             self.quiet = self.quiet.min(stall / 2);
         }
         self.wanted = if halted.is_some() { WantedProbes::default() } else { wanted };
@@ -239,7 +240,7 @@ impl ThreadTrack {
         }
         let returned = self.returns_to.is_some() && self.returns_to != sample.returns_to;
         (self.position, self.returns_to) = (Some(sample.position.clone()), sample.returns_to);
-        self.awaited.clone_from(&sample.awaited);
+        (self.awaited, self.is_unread) = (sample.awaited.clone(), sample.is_unread);
         returned || has_run && self.is_in_file_call() && calls::is_moving_data(stack)
     }
 

@@ -8,11 +8,12 @@ use super::{groups, signatures};
 use crate::form::Form;
 use crate::observation::ranks::{Communicator, Selector};
 use crate::report::job::{Job, Rank, RankState, RankThread};
-use std::cell::Cell;
 use std::collections::HashMap;
 
 /// Members that are gone through for one run. Past that, a wait for several ranks is unknown.
 const MAX_MEMBERS: usize = 4 << 20;
+/// A damaged report can claim any size, if it says that the ranks are gone.
+const MAX_GONE: u32 = 1 << 16;
 
 /// The ranks come first, in the job's order and then those that are gone.
 pub struct RankGraph {
@@ -43,7 +44,6 @@ pub struct Collectives<'a> {
     /// None unless every rank was seen to stall.
     size: Option<u32>,
     entered: HashMap<(u32, &'a str), Vec<Option<&'a Communicator>>>,
-    members_left: Cell<usize>,
 }
 
 impl<'a> Collectives<'a> {
@@ -56,7 +56,7 @@ impl<'a> Collectives<'a> {
             }
         }
         let size = job.size.filter(|_| !job.lacks_ranks() && job.have_all_stalled());
-        Self { size, entered, members_left: Cell::new(MAX_MEMBERS) }
+        Self { size: size.filter(|_| job.gone <= MAX_GONE), entered }
     }
 
     /// The members that are provably not in this call on this communicator.
@@ -71,10 +71,7 @@ impl<'a> Collectives<'a> {
     }
 
     fn members(&self, communicator: &Communicator) -> Option<Vec<u32>> {
-        let left = self.members_left.get();
-        let members = Vec::from_iter(communicator.ranks(self.size?)?.take(left));
-        self.members_left.set(left - members.len());
-        (members.len() < left).then_some(members)
+        Some(communicator.ranks(self.size?)?.collect())
     }
 }
 
@@ -86,6 +83,7 @@ struct Builder<'a> {
     /// Ranks that wait alike share a node, which keeps the graph linear in their number.
     sets: HashMap<(Option<&'a str>, &'a Communicator), usize>,
     unknown: usize,
+    members_left: usize,
 }
 
 impl RankGraph {
@@ -101,6 +99,7 @@ impl RankGraph {
             collectives: Collectives::of(job),
             pairs,
             sets: HashMap::new(),
+            members_left: MAX_MEMBERS,
         };
         for (index, rank) in job.ranks.iter().enumerate() {
             if builder.nodes[index].role == Role::NeedsAny {
@@ -174,10 +173,12 @@ impl<'a> Builder<'a> {
         if let Some(known) = self.sets.get(&(call, communicator)) {
             return *known;
         }
-        let ranks = match call {
-            Some(call) => self.collectives.absent(call, communicator),
-            None => self.collectives.members(communicator),
-        };
+        if self.members_left == 0 {
+            return self.unknown;
+        }
+        let members = self.collectives.members(communicator);
+        self.members_left = self.members_left.saturating_sub(members.as_ref().map_or(0, Vec::len));
+        let ranks = call.map_or(members, |call| self.collectives.absent(call, communicator));
         let node = ranks.filter(|ranks| !ranks.is_empty()).map_or(self.unknown, |ranks| {
             // A rank may have passed through a collective that does not synchronise.
             let needs = ranks.into_iter().map(|rank| self.rank(rank)).collect();

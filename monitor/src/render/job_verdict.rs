@@ -8,7 +8,7 @@ use itertools::Itertools;
 use monitor_core::form::Wording;
 use monitor_core::mpi::groups;
 use monitor_core::report::batch_facts::Limit;
-use monitor_core::report::job::RankState;
+use monitor_core::report::job::{HangKind, RankState};
 use monitor_core::report::verdict::{RankDifference, StarvedHolder};
 
 const MAX_CAUSES: usize = 4;
@@ -22,7 +22,11 @@ pub fn mpi_hang(
     let outliers = finding.batch.outliers.as_deref().unwrap_or_default();
     let any = |state| job.ranks.iter().any(|rank| rank.state == state);
 
-    let mut explanation = causes::sentences(job);
+    // A collective that only some ranks enter makes a cycle, and is the plainer way to say it.
+    let is_lone = difference == Some(&RankDifference::LoneCollective);
+    let causes =
+        job.causes.iter().filter(|it| !is_lone || it.kind != HangKind::Cycle).collect_vec();
+    let mut explanation = causes.iter().filter_map(|it| causes::sentence(it)).collect_vec();
     let gone = groups::gone(job);
     if !gone.is_empty() {
         explanation.push(format!("{} no longer running.", subjects::ranks_are(&gone)));
@@ -33,9 +37,8 @@ pub fn mpi_hang(
         format!("Rank {} (pid {} on {}) is {cause}.", rank.rank, rank.pid, rank.node)
     }));
     // How the outliers differ is only a hint, for when the waits could not be followed.
-    let is_needed =
-        |it: &&RankDifference| job.causes.is_empty() || **it == RankDifference::LoneCollective;
-    explanation.extend(difference.filter(is_needed).map(|it| rank_difference(it, job, outliers)));
+    let difference = difference.filter(|_| is_lone || causes.is_empty());
+    explanation.extend(difference.map(|it| rank_difference(it, job, outliers)));
     explanation.extend(preloaded.iter().take(2).map(|file| {
         format!("The wait is in code of {file}, which was preloaded, not in the program's own.")
     }));
@@ -53,7 +56,7 @@ pub fn mpi_hang(
         "the others wait for the blocked rank; start with what blocks it."
     } else if !preloaded.is_empty() {
         "run the job without the preloaded library, and send this report to its authors."
-    } else if let Some(advice) = causes::advice(job) {
+    } else if let Some(advice) = causes.first().and_then(|it| causes::advice(it.kind)) {
         advice
     } else if outliers.is_empty() {
         "check that each of these calls has a partner with the same peer, tag and communicator."

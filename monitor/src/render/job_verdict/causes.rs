@@ -1,19 +1,14 @@
 //! The wording of where the waits of a hung run end.
 
 use crate::render::subjects;
-use crate::render::types::Job;
 use itertools::Itertools;
 use monitor_core::report::job::{HangCause, HangKind};
 
 /// A longer chain is cut in the middle.
 const MAX_LINKS: usize = 5;
 
-pub fn sentences(job: &Job) -> Vec<String> {
-    job.causes.iter().filter_map(sentence).collect()
-}
-
-pub fn advice(job: &Job) -> Option<&'static str> {
-    Some(match job.causes.first()?.kind {
+pub fn advice(kind: HangKind) -> Option<&'static str> {
+    Some(match kind {
         HangKind::PeerGone | HangKind::PeerStuck => return None,
         HangKind::TagMismatch | HangKind::OtherTagArrived => {
             "make the tags agree, or receive the messages in the order in which they are sent."
@@ -31,7 +26,7 @@ pub fn advice(job: &Job) -> Option<&'static str> {
     })
 }
 
-fn sentence(cause: &HangCause) -> Option<String> {
+pub fn sentence(cause: &HangCause) -> Option<String> {
     let (first, last) = (cause.chain.first()?, cause.chain.last()?);
     let tags = cause.sent_tag.zip(cause.expected_tag);
     let pair = |sentence: String| {
