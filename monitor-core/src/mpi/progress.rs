@@ -125,9 +125,10 @@ impl StallCheck {
         let since = self.quiet_since.filter(|_| state == self.state).unwrap_or(seen.at);
         self.quiet_since = is_covered.then_some(since);
         self.quiet = self.quiet_since.map_or(Duration::ZERO, |since| seen.at - since);
-        // A verdict is given once, so it waits for the peers. The host bounds its tries.
+        // A verdict is given once, so it waits for the peers, whatever stall the asker has chosen.
+        // The host bounds its tries.
         if state == RankState::Waiting && self.threads.values().any(|track| track.is_unread) {
-            self.quiet = self.quiet.min(stall / 2);
+            self.quiet = Duration::ZERO;
         }
         self.wanted = if halted.is_some() { WantedProbes::default() } else { wanted };
         self.state = state;

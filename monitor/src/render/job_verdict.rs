@@ -22,8 +22,10 @@ pub fn mpi_hang(
     let outliers = finding.batch.outliers.as_deref().unwrap_or_default();
     let any = |state| job.ranks.iter().any(|rank| rank.state == state);
 
-    // A collective that only some ranks enter makes a cycle, and is the plainer way to say it.
-    let is_lone = difference == Some(&RankDifference::LoneCollective);
+    // Different collectives make a cycle, but it is plainer to name the one that few have entered.
+    let mut threads = job.ranks.iter().flat_map(|rank| &rank.threads);
+    let is_lone =
+        difference == Some(&RankDifference::LoneCollective) && threads.all(|it| it.peer.is_none());
     let causes =
         job.causes.iter().filter(|it| !is_lone || it.kind != HangKind::Cycle).collect_vec();
     let mut explanation = causes.iter().filter_map(|it| causes::sentence(it)).collect_vec();

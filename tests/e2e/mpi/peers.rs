@@ -297,7 +297,8 @@ fn ten_thousand_ranks_fit_on_one_screen() {
                 })
             });
             let job = json!({"id": "7", "size": SIZE, "stall_seconds": 9, "ranks": Vec::from_iter(ranks)});
-            let report = json!({"version": 1, "findings": [], "processes": [], "threads": [], "notes": [], "jobs": [job]});
+            let report = json!({"version": 1, "findings": [], "processes": [], "threads": [], "notes": [],
+                "long_hold_seconds": 5, "jobs": [job]});
             lab.sh.write_file(format!("{node}.json"), report.to_string()).unwrap();
             format!("{node}.json")
         });

@@ -3,10 +3,13 @@
 //! The rank keeps running, so a reading counts only once the next one agrees with it.
 
 use crate::collect::target::Target;
+use crate::collect::thread_state::StackSample;
 use crate::collect::tools::Tools;
 use monitor_core::mpi::signatures;
 use monitor_core::observation::ranks::{Awaited, Position, RankSample};
+use monitor_core::observation::thread::State;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Readings in a row that may fail or disagree, before the call is left alone for a while.
@@ -34,6 +37,8 @@ struct Readings {
     rest: usize,
     is_settled: bool,
     wanted_since: Option<Instant>,
+    /// The registers of a sample that gave no reading.
+    failed_at: Option<u64>,
 }
 
 impl BlockedCalls {
@@ -65,11 +70,23 @@ impl BlockedCalls {
                 let since = readings.wanted_since.get_or_insert_with(Instant::now);
                 readings.is_settled |= since.elapsed() > PATIENCE;
             }
-            if self.are_wanted && Instant::now() < until {
+            let taken = target.threads.get(&thread.tid).and_then(|it| it.sample.as_ref());
+            // A thread that has had no CPU since would use up the tries on one unlucky sample.
+            let is_new = |it: &&Arc<StackSample>| {
+                it.reading.state != State::Running || readings.failed_at != Some(thread.registers)
+            };
+            if let Some(taken) = taken.filter(is_new)
+                && self.are_wanted
+                && Instant::now() < until
+            {
+                let mut failed = false;
                 readings.advance(|| {
-                    let sample = target.threads.get(&thread.tid)?.sample.as_ref()?;
-                    tools.symbols.mpi_call(&target.space, &sample.capture, call, returns_to.1)
+                    let reading =
+                        tools.symbols.mpi_call(&target.space, &taken.capture, call, returns_to.1);
+                    failed = reading.is_none();
+                    reading
                 });
+                readings.failed_at = failed.then_some(thread.registers);
             }
             (thread.awaited, thread.is_unread) = (readings.agreed.clone(), !readings.is_settled);
             self.calls.insert(key, readings);
