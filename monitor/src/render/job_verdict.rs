@@ -1,12 +1,14 @@
 //! The wording of the findings about batch jobs.
 
+mod causes;
+
 use super::types::{Finding, Job};
 use super::{lock_verdict, locks, subjects, words};
 use itertools::Itertools;
 use monitor_core::form::Wording;
 use monitor_core::mpi::groups;
 use monitor_core::report::batch_facts::Limit;
-use monitor_core::report::job::RankState;
+use monitor_core::report::job::{HangKind, RankState};
 use monitor_core::report::verdict::{RankDifference, StarvedHolder};
 
 const MAX_CAUSES: usize = 4;
@@ -20,7 +22,13 @@ pub fn mpi_hang(
     let outliers = finding.batch.outliers.as_deref().unwrap_or_default();
     let any = |state| job.ranks.iter().any(|rank| rank.state == state);
 
-    let mut explanation = Vec::new();
+    // Different collectives make a cycle, but it is plainer to name the one that few have entered.
+    let mut threads = job.ranks.iter().flat_map(|rank| &rank.threads);
+    let is_lone =
+        difference == Some(&RankDifference::LoneCollective) && threads.all(|it| it.peer.is_none());
+    let causes =
+        job.causes.iter().filter(|it| !is_lone || it.kind != HangKind::Cycle).collect_vec();
+    let mut explanation = causes.iter().filter_map(|it| causes::sentence(it)).collect_vec();
     let gone = groups::gone(job);
     if !gone.is_empty() {
         explanation.push(format!("{} no longer running.", subjects::ranks_are(&gone)));
@@ -30,6 +38,8 @@ pub fn mpi_hang(
         let cause = rank.cause.as_deref().unwrap_or("blocked outside MPI");
         format!("Rank {} (pid {} on {}) is {cause}.", rank.rank, rank.pid, rank.node)
     }));
+    // How the outliers differ is only a hint, for when the waits could not be followed.
+    let difference = difference.filter(|_| is_lone || causes.is_empty());
     explanation.extend(difference.map(|it| rank_difference(it, job, outliers)));
     explanation.extend(preloaded.iter().take(2).map(|file| {
         format!("The wait is in code of {file}, which was preloaded, not in the program's own.")
@@ -48,6 +58,8 @@ pub fn mpi_hang(
         "the others wait for the blocked rank; start with what blocks it."
     } else if !preloaded.is_empty() {
         "run the job without the preloaded library, and send this report to its authors."
+    } else if let Some(advice) = causes.first().and_then(|it| causes::advice(it.kind)) {
+        advice
     } else if outliers.is_empty() {
         "check that each of these calls has a partner with the same peer, tag and communicator."
     } else {
