@@ -10,6 +10,7 @@ pub mod engine;
 pub mod form;
 mod graph;
 pub mod history;
+pub mod job_record;
 pub mod ledger;
 pub mod merge;
 pub mod mpi;

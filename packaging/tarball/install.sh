@@ -19,7 +19,10 @@ install -D -m 755 bin/monitor "$root$prefix/bin/monitor"
 find lib share -type f | while read -r file; do
     install -D -m 644 "$file" "$root$prefix/$file"
 done
-sed -i "s|/usr/bin/monitor|$prefix/bin/monitor|" "$root$prefix/lib/systemd/system/lockmon.service"
+for file in lib/systemd/system/lockmon.service share/lockmon/unkillable-step; do
+    sed -i "s|/usr/bin/monitor|$prefix/bin/monitor|" "$root$prefix/$file"
+done
+chmod 755 "$root$prefix/share/lockmon/unkillable-step"
 find etc -type f | while read -r file; do
     if [ -e "$root/$file" ]; then
         echo "Kept $root/$file."

@@ -1,5 +1,7 @@
 //! `monitor job` on a user's job, in a two-node Slurm cluster.
 
+pub mod unasked;
+
 use lockmon_tests::*;
 use serde_json::json;
 

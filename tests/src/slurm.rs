@@ -27,6 +27,8 @@ pub struct Setup<'a> {
     pub release: Release,
     /// `n1` and `n2`, each with its own host name.
     pub two_nodes: bool,
+    /// Each node also has its own files in the lab's folder `local`.
+    pub local_folders: bool,
     /// More lines for `slurm.conf`.
     pub config: &'a str,
     /// A shell command that `job_submit.lua` runs for each job.
@@ -76,8 +78,8 @@ impl<'lab> Slurm<'lab> {
         controller.store(namespace.inner_pid(&slurmctld), Ordering::Relaxed);
         let start_node = |node: &&str| {
             lab.create_folder(format!("spool.{node}"));
-            let script = format!("hostname {node} && exec slurmd {mode} -N {node}");
-            let slurmd = namespace.command("unshare --uts sh -c").arg(script);
+            let line = format!("slurmd {mode} -N {node}");
+            let slurmd = on_node(lab, &namespace, node, setup.local_folders, &line);
             lab.start(slurmd.env("NOTIFY_SOCKET", stand_in_for_systemd(lab, node).0))
         };
         let nodes: Vec<_> = names.iter().map(start_node).collect();
@@ -90,6 +92,11 @@ impl<'lab> Slurm<'lab> {
 
     pub fn command(&self, line: &str) -> Cmd<'lab> {
         self.namespace.command(line)
+    }
+
+    /// Runs `line` with a node's host name and its `local` folder.
+    pub fn on_node(&self, node: &str, line: &str) -> Cmd<'lab> {
+        on_node(self.lab, &self.namespace, node, true, line)
     }
 
     /// The present controller's ID inside the namespace.
@@ -200,6 +207,24 @@ impl<'lab> Slurm<'lab> {
         let channels = tasks.iter().filter_map(|task| sh.read_file(task.join("wchan")).ok());
         channels.filter(|name| channel.split('|').any(|part| name.contains(part))).count()
     }
+}
+
+fn on_node<'lab>(
+    lab: &Lab,
+    namespace: &Namespace<'lab>,
+    node: &str,
+    has_local_folder: bool,
+    line: &str,
+) -> Cmd<'lab> {
+    let (mut unshare, mut script) =
+        (namespace.command("unshare --uts"), format!("hostname {node}"));
+    if has_local_folder {
+        lab.create_folder("local");
+        lab.create_folder(format!("local.{node}"));
+        unshare = unshare.args(["--mount", "--propagation=unchanged"]);
+        script += &format!(" && mount --bind local.{node} local");
+    }
+    unshare.args(["sh", "-c", &format!("{script} && exec {line}")])
 }
 
 fn write_config(lab: &Lab, setup: &Setup, nodes: &[&str]) {

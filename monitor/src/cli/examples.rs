@@ -46,6 +46,7 @@ pub fn of(command: &str) -> &'static [Example] {
             ("The same for an element of a PBS array", "sudo monitor job 4711[2].server"),
             ("With no scheduler", "sudo monitor job --hosts n[01-16] --launcher pdsh"),
             ("Allow for a job with long exchanges", "sudo monitor job 4711 --stall 2m"),
+            ("Read what the daemons saved of your job", "monitor job 4711 --saved"),
             ("Keep the evidence", "sudo monitor job 4711 --json > job.json"),
         ],
         "incidents" => &[

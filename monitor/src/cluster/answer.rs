@@ -1,5 +1,6 @@
 //! What a node sends back, as lines that stay whole among other output.
 
+use super::errand::Standing;
 use crate::render::types::Report;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -12,11 +13,13 @@ const PIECE_BYTES: usize = 640;
 /// A node's view of the job, or why it has none.
 pub type Answer = Result<NodeView, String>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct NodeView {
     /// Identifies the process table that was searched. Two names for one machine give the same.
     pub process_table: Option<String>,
     pub report: Report,
+    #[serde(default)]
+    pub standing: Standing,
 }
 
 /// One line of an answer.

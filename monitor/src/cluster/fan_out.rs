@@ -254,7 +254,7 @@ mod tests {
 
     fn lines(node: &str, note: &str) -> String {
         let report = Report { notes: vec![note.repeat(500)], ..Report::default() };
-        answer::encode(node, &Ok(answer::NodeView { process_table: None, report })).unwrap()
+        answer::encode(node, &Ok(answer::NodeView { report, ..Default::default() })).unwrap()
     }
 
     /// For n1 and n2: the start of each one's note, or its failure.

@@ -46,6 +46,14 @@ impl Launcher {
         }
     }
 
+    /// The user through whose hands the answers pass.
+    pub fn owner(&self) -> Option<u32> {
+        match self {
+            Self::OwnersStep { uid, .. } => Some(*uid),
+            _ => None,
+        }
+    }
+
     /// How many of a job's nodes one command reaches. All commands run at once, since a verdict
     /// needs every rank to be quiet during the same time.
     pub fn nodes_per_command(&self, nodes: usize) -> usize {

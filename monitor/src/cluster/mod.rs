@@ -1,16 +1,25 @@
 //! Finding a job's nodes, and running the monitor on each of them.
 
 pub mod answer;
+pub mod errand;
 pub mod fan_out;
+pub mod gather;
+pub mod gathered;
 pub mod hosts;
 pub mod launcher;
 pub mod pbs;
 pub mod processes;
+pub mod run;
 pub mod slurm;
+pub mod slurm_control;
+pub mod slurm_steps;
 
 use anyhow::{Result, anyhow, ensure};
-use itertools::Itertools;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
+
+/// Far beyond a scheduler's own time limits, which do not cover a dead authentication service.
+const COMMAND_DEADLINE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scheduler {
@@ -21,7 +30,7 @@ pub enum Scheduler {
 }
 
 /// A job, as its scheduler describes it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Allocation {
     /// As the job's processes know it: under Slurm, the plain number of an array's element.
     pub id: String,
@@ -34,7 +43,7 @@ pub struct Allocation {
     pub nodes: Vec<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum JobState {
     Running,
     Suspended,
@@ -70,14 +79,13 @@ pub fn check_id(id: &str) -> Result<()> {
 /// What one of a scheduler's commands prints.
 fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
-    let output = command.stdin(Stdio::null()).output().map_err(|error| {
+    let output = run::to_end(command, b"", COMMAND_DEADLINE).map_err(|error| {
         anyhow!("cannot run {program}: {error}; put it on the PATH, or name the nodes with --hosts")
     })?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),
         "{program} says `{}`; check the ID, or name the nodes with --hosts",
-        complaint.lines().join("; ")
+        output.complaint
     );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(output.text)
 }

@@ -23,13 +23,18 @@ pub fn find(id: &str) -> Result<Allocation> {
     let listing = output(command("squeue").args(options));
     let listing = listing.with_context(|| format!("cannot find job {id}"))?;
     ensure!(listing.lines().count() < 2, "job {id} has several parts; name one, as `squeue` does");
-    let mut fields = listing.split_whitespace();
-    let (number, state, uid, gid) = fields
-        .next_tuple()
-        .with_context(|| format!("there is no job {id}; `squeue` lists those that exist"))?;
+    allocation(listing.split_whitespace())?
+        .with_context(|| format!("there is no job {id}; `squeue` lists those that exist"))
+}
+
+/// From the fields that `squeue` prints for `%A %T %U %G %N`.
+pub(super) fn allocation<'a>(
+    mut fields: impl Iterator<Item = &'a str>,
+) -> Result<Option<Allocation>> {
+    let Some((number, state, uid, gid)) = fields.next_tuple() else { return Ok(None) };
     let expand = |list| output(command("scontrol").args(["show", "hostnames", list]));
     let nodes = fields.next().map(expand).transpose()?.unwrap_or_default();
-    Ok(Allocation {
+    Ok(Some(Allocation {
         id: number.into(),
         state: match state {
             "RUNNING" => JobState::Running,
@@ -39,7 +44,7 @@ pub fn find(id: &str) -> Result<Allocation> {
         uid: uid.parse().ok(),
         gid: gid.parse().ok(),
         nodes: nodes.lines().unique().map(String::from).collect(),
-    })
+    }))
 }
 
 /// Whether starting a new job on a node runs anything of the site's there. A step outside any job

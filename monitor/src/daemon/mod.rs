@@ -10,8 +10,10 @@ mod group;
 mod heap;
 
 pub mod incidents;
+mod jobs;
 mod metrics;
 mod notice;
+mod reporters;
 mod restarts;
 pub mod role;
 mod service;
@@ -23,7 +25,7 @@ mod view;
 pub mod web;
 
 use crate::session::Session;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use config::{Config, Overrides, Settings};
 use discovery::{Claims, Discovery};
 use std::net::TcpListener;
@@ -57,6 +59,7 @@ struct Shared {
     guests: Mutex<socket::guests::Guests>,
     metrics: Mutex<metrics::Metrics>,
     incidents: incidents::Recorder,
+    reporters: Mutex<reporters::Reporters>,
     ready: AtomicBool,
 }
 
@@ -67,7 +70,11 @@ pub fn run(options: Options) -> Result<()> {
     let web_config = web::Security::load(options.web_config_file.as_deref())?;
     // Raising it takes a capability that is not kept.
     crate::probes::memlock::raise();
-    service::drop_capabilities()?;
+    service::drop_capabilities(config.jobs.verdict_dir.is_some())?;
+    ensure!(
+        options.socket.is_some() || !config.jobs.gather,
+        "[jobs] needs a socket, on which the job's other nodes ask; add --socket"
+    );
     if !options.pids.is_empty() {
         // Someone is at the terminal: say now what is wrong with a pid or with the kernel.
         let probes = config.defaults.probes.min(crate::probes::Level::Waits);
@@ -82,6 +89,7 @@ pub fn run(options: Options) -> Result<()> {
         groups: Mutex::default(),
         guests: Mutex::default(),
         metrics: Mutex::default(),
+        reporters: Mutex::default(),
         ready: AtomicBool::new(false),
     });
     info!("listening on {}", options.listener.local_addr()?);
@@ -89,6 +97,7 @@ pub fn run(options: Options) -> Result<()> {
     if let Some(socket) = &socket {
         socket.serve(options.allow_users, shared.clone())?;
     }
+    jobs::start(options.socket, shared.clone())?;
     let searches = options.pids.is_empty() || options.config_file.is_some();
     let sources = supervisor::Sources {
         config_file: options.config_file,

@@ -41,8 +41,10 @@ impl Signals {
 }
 
 /// Capabilities belong to a thread, so this must run while there is only one.
-pub fn drop_capabilities() -> Result<()> {
-    let kept = capabilities(None)?.permitted & NEEDED;
+/// `gives_files`: it will hand copies of verdicts to their jobs' owners.
+pub fn drop_capabilities(gives_files: bool) -> Result<()> {
+    let wanted = if gives_files { NEEDED | CapabilitySet::CHOWN } else { NEEDED };
+    let kept = capabilities(None)?.permitted & wanted;
     let sets =
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
     set_capabilities(None, sets).context("cannot drop capabilities")?;

@@ -20,6 +20,15 @@ pub struct View {
     /// The oldest first.
     pub open: Vec<Notice>,
     pub runs: Vec<Job>,
+    /// The processes that seem to be in a batch job, by pid.
+    pub tasks: BTreeMap<u32, Task>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub start_ticks: u64,
+    pub uid: u32,
+    pub rank: Option<u32>,
 }
 
 #[derive(Clone, Copy, Default)]

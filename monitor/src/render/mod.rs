@@ -8,6 +8,7 @@ pub mod convert;
 mod daemon_verdict;
 pub mod escape;
 pub mod finding_text;
+pub mod job_record;
 pub mod job_text;
 mod job_verdict;
 mod lock_verdict;

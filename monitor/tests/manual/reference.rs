@@ -50,7 +50,7 @@ fn each_alert_is_tested_and_points_to_its_section_of_the_runbook() {
 
 #[test]
 fn each_configuration_key_has_a_row() {
-    let tables = ["", "[defaults]", "[[target]]", "[incidents]", "[alertmanager]"];
+    let tables = ["", "[defaults]", "[[target]]", "[incidents]", "[alertmanager]", "[jobs]"];
     check_format("docs/configuration.md", &tables, |text| {
         Config::parse(text, &Overrides::default()).map(drop)
     });

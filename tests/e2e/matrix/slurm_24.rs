@@ -17,6 +17,11 @@ fn a_users_job_with_a_prolog() {
     slurm_job::with_a_prolog_root_becomes_the_owner_and_hands_over_nothing(Release::V24_11);
 }
 
+#[test]
+fn a_users_job_that_nobody_asks_about() {
+    slurm_job::unasked::only_a_hang_is_told_and_it_outlives_the_job(Release::V24_11);
+}
+
 fn start(lab: &Lab, release: Release) -> Slurm<'_> {
     Slurm::start_with(lab, Setup { release, ..Setup::default() })
 }

@@ -10,6 +10,8 @@ const COPIED: &[(&str, &str)] = &[
     ("packaging/lockmon.toml", "etc/lockmon/lockmon.toml"),
     ("packaging/lockmon.default", "etc/default/lockmon"),
     ("packaging/lockmon.service", "usr/lib/systemd/system/lockmon.service"),
+    ("packaging/unkillable-step", "usr/share/lockmon/unkillable-step"),
+    ("packaging/verdict-dir.conf", "usr/share/lockmon/verdict-dir.conf"),
     ("dashboards", "usr/share/lockmon/dashboards"),
     ("monitor/profiles", "usr/share/lockmon/profiles"),
     ("docs", "usr/share/doc/lockmon/docs"),

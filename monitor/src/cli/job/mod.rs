@@ -1,22 +1,23 @@
 //! `monitor job`
 
-mod gathered;
 mod node;
+mod saved;
+mod unkillable;
 
 use super::flags::{self, Analysis, Printing};
 use super::{Outcome, say};
-use crate::cluster::launcher::{self, Launcher};
-use crate::cluster::{self, Allocation, JobState, Scheduler, fan_out, hosts, slurm};
+use crate::cluster::errand::Errand;
+use crate::cluster::gather::{Method, Program, Subject};
+use crate::cluster::gathered::Gathered;
+use crate::cluster::{self, JobState, Scheduler, hosts};
 use crate::daemon::socket::DEFAULT_PATH;
 use crate::render::types::Report;
 use crate::render::words;
 use crate::units;
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use gathered::Gathered;
+use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 use monitor_core::report::VERSION;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 /// What a node may take beyond the stall: to start a step, sample, and place the probes.
@@ -46,39 +47,48 @@ pub struct Arguments {
     /// [default: /run/lockmon/socket]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Show what the daemons have saved, without looking. The default once a job has ended
+    #[arg(long, requires = "id", conflicts_with_all = ["hosts", "hostfile"])]
+    saved: bool,
+    #[command(flatten)]
+    folders: saved::Folders,
+    /// Have this node's daemon save why this step of the job does not die. For Slurm's
+    /// UnkillableStepProgram
+    #[arg(long, value_name = "STEP", requires = "id", conflicts_with_all = ["hosts", "hostfile", "saved"])]
+    unkillable: Option<String>,
     /// Be one node's part of the command
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "srun")]
     on_node: Option<node::Started>,
     #[arg(long, hide = true, requires = "on_node")]
     owner: Option<u32>,
+    #[arg(long, hide = true, requires = "on_node", value_parser = |it: &str| serde_json::from_str::<Errand>(it))]
+    errand: Option<Errand>,
     #[command(flatten)]
     printing: Printing,
     #[command(flatten)]
     analysis: Analysis,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Program {
-    Srun,
-    Ssh,
-    Pdsh,
-}
-
-/// What is to be looked at.
-struct Subject {
-    id: Option<String>,
-    nodes: Vec<String>,
-    /// None for a list of hosts.
-    job: Option<(Scheduler, Allocation)>,
-}
-
 pub fn run(arguments: Arguments) -> Outcome {
     if let Some(started) = arguments.on_node {
-        let Arguments { id, owner, socket, analysis, .. } = arguments;
-        return node::answer(node::Request { started, id, owner, socket }, analysis)
+        let Arguments { id, owner, errand, socket, analysis, .. } = arguments;
+        return node::answer(node::Request { started, id, owner, errand, socket }, analysis)
             .map(|()| false);
     }
-    let subject = arguments.subject()?;
+    arguments.id.as_deref().map(cluster::check_id).transpose()?;
+    let socket = arguments.socket.as_deref();
+    let places = saved::Places { socket, folders: &arguments.folders };
+    match (&arguments.id, &arguments.unkillable) {
+        (Some(id), Some(step)) => return unkillable::save(id, step, socket),
+        (Some(id), None) if arguments.saved => return places.show(id, &arguments.printing),
+        _ => {}
+    }
+    let subject = match (arguments.subject(), &arguments.id) {
+        (Err(error), Some(id)) if arguments.asks_scheduler() => {
+            return places.show_instead(id, error, &arguments.printing);
+        }
+        (subject, _) => subject?,
+    };
     let name = subject.id.as_ref().map_or("any MPI run".into(), |id| format!("job {id}"));
     if let Some((_, job)) = &subject.job {
         let caller = rustix::process::geteuid().as_raw();
@@ -91,7 +101,10 @@ pub fn run(arguments: Arguments) -> Outcome {
                 ensure!(!job.nodes.is_empty(), "{name} has no nodes yet; try again")
             }
             JobState::Suspended => return print_suspended(&job.id, &arguments.printing),
-            JobState::Other(state) => bail!("{name} is {state}; ask while it runs"),
+            JobState::Other(state) => {
+                let error = anyhow!("{name} is {state}; ask while it runs");
+                return places.show_instead(&job.id, error, &arguments.printing);
+            }
         }
     }
     let gathered = arguments.gather(&subject)?;
@@ -101,13 +114,14 @@ pub fn run(arguments: Arguments) -> Outcome {
 }
 
 impl Arguments {
+    fn asks_scheduler(&self) -> bool {
+        self.hosts.is_empty() && self.hostfile.is_none()
+    }
+
     fn subject(&self) -> Result<Subject> {
-        self.id.as_deref().map(cluster::check_id).transpose()?;
-        if let (Some(id), [], None) = (&self.id, &self.hosts[..], &self.hostfile) {
+        if let Some(id) = self.id.as_ref().filter(|_| self.asks_scheduler()) {
             let scheduler = self.scheduler.unwrap_or_else(|| Scheduler::of(id));
-            let job = scheduler.find(id)?;
-            let (id, nodes) = (Some(job.id.clone()), job.nodes.clone());
-            return Ok(Subject { id, nodes, job: Some((scheduler, job)) });
+            return Ok(Subject::of(scheduler, scheduler.find(id)?));
         }
         let listed = self.hostfile.as_deref().map(hosts::read).transpose()?.unwrap_or_default();
         let nodes = hosts::expand(&self.hosts.join(","))?.into_iter().chain(listed).unique();
@@ -116,89 +130,25 @@ impl Arguments {
         Ok(Subject { id: self.id.clone(), nodes, job: None })
     }
 
-    /// Each launcher after the first gets the nodes for which the one before it failed outright.
     fn gather(&self, subject: &Subject) -> Result<Gathered> {
         super::raise_descriptor_limit();
-        let timeout = self.timeout.unwrap_or(self.analysis.stall() + ALLOWANCE);
-        let (mut gathered, mut nodes) = (Gathered::default(), subject.nodes.clone());
-        let (launchers, stop) = (self.launchers(subject)?, super::stop_flag()?);
-        for launcher in &launchers {
-            if nodes.is_empty() || stop.load(Ordering::Relaxed) {
-                break;
-            }
-            let owner = match launcher {
-                Launcher::OwnersStep { uid, .. } => Some(*uid),
-                _ => None,
-            };
+        let method = Method {
+            launcher: self.launcher,
+            timeout: self.timeout.unwrap_or(self.analysis.stall() + ALLOWANCE),
+            socket: self.socket.clone(),
+            usual_socket: DEFAULT_PATH.as_ref(),
+            flags: self.analysis.arguments()?,
+        };
+        method.gather(subject, &*super::stop_flag()?, |launcher, nodes| {
             say(format!(
                 "asking {} through {}{}, for up to {}",
-                words::count(nodes.len(), "node"),
+                words::count(nodes, "node"),
                 launcher.program(),
-                if owner.is_some() { " as the job's owner" } else { "" },
-                words::duration(timeout)
+                if launcher.owner().is_some() { " as the job's owner" } else { "" },
+                words::duration(method.timeout)
             ));
-            let remote = self.node_command(subject, launcher)?;
-            let outcomes = fan_out::ask(launcher, &nodes, &remote, timeout, &stop)?;
-            for (node, outcome) in std::mem::take(&mut nodes).into_iter().zip(outcomes) {
-                match outcome {
-                    Ok(view) => gathered.add(&node, view, owner),
-                    Err(failure) => {
-                        gathered.add_failure(&node, failure.message);
-                        nodes.extend((!failure.timed_out).then_some(node));
-                    }
-                }
-            }
-        }
-        Ok(gathered)
+        })
     }
-
-    fn launchers(&self, subject: &Subject) -> Result<Vec<Launcher>> {
-        let job = match (self.launcher, &subject.job) {
-            (Some(Program::Pdsh), _) => return Ok(vec![Launcher::Pdsh]),
-            (None | Some(Program::Srun), Some((Scheduler::Slurm, job))) => job,
-            (Some(Program::Srun), _) => {
-                bail!("srun needs a Slurm job and no --hosts; use ssh or pdsh")
-            }
-            _ => return Ok(vec![Launcher::Ssh]),
-        };
-        // Slurm lets nobody but its owner start a step in a job, not even root.
-        let (Some(uid @ 1..), Some(gid), true) = (job.uid, job.gid, is_root()) else {
-            return Ok(vec![Launcher::OwnStep { job: job.id.clone() }]);
-        };
-        let step = match slurm::prepares_nodes_for_jobs()? {
-            true => Launcher::OwnersStep { job: job.id.clone(), uid, gid },
-            false => Launcher::UnallocatedStep,
-        };
-        let may_log_in = self.launcher.is_none() && which::which("ssh").is_ok();
-        Ok([step].into_iter().chain(may_log_in.then_some(Launcher::Ssh)).collect())
-    }
-
-    fn node_command(&self, subject: &Subject, launcher: &Launcher) -> Result<Vec<String>> {
-        let monitor = std::env::current_exe().context("cannot find the monitor's own file")?;
-        let mut words = match is_root() && !matches!(launcher, Launcher::OwnersStep { .. }) {
-            true => launcher::if_trusted(&monitor)?.into_iter().map(Into::into).collect(),
-            false => vec![monitor.into_os_string()],
-        };
-        let is_login = matches!(launcher, Launcher::Ssh | Launcher::Pdsh);
-        let part = if is_login { "--on-node=login" } else { "--on-node" };
-        words.extend(["job", part].map(Into::into));
-        words.extend(subject.id.iter().map(Into::into));
-        let owner = subject.job.as_ref().and_then(|(_, job)| job.uid).filter(|_| is_login);
-        words.extend(owner.map(|uid| format!("--owner={uid}").into()));
-        words.extend(self.analysis.arguments()?);
-        // With no daemon, root does better to log in than to look with the owner's rights.
-        let default =
-            matches!(launcher, Launcher::OwnersStep { .. }).then_some(DEFAULT_PATH.into());
-        if let Some(socket) = self.socket.clone().or(default) {
-            words.extend(["--socket".into(), std::path::absolute(socket)?.into()]);
-        }
-        let text = words.into_iter().map(|word| word.into_string());
-        text.try_collect().map_err(|path| anyhow!("{} is not UTF-8; rename it", path.display()))
-    }
-}
-
-fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
 }
 
 fn print_suspended(id: &str, printing: &Printing) -> Outcome {

@@ -3,6 +3,8 @@
 use crate::cli::flags::Analysis;
 use crate::cli::{flags, inspect};
 use crate::cluster::answer::{self, NodeView};
+use crate::cluster::errand::{Errand, Standing};
+use crate::cluster::gather::is_root;
 use crate::cluster::{processes, slurm};
 use crate::daemon::socket::protocol::{MAX_PIDS, Processes};
 use crate::daemon::socket::{DEFAULT_PATH, client};
@@ -23,6 +25,8 @@ const NEEDS_DAEMON: &str = "without root, a node needs `monitor daemon --allow-u
 const PAUSE: Duration = Duration::from_millis(450);
 /// How much longer than the stall the daemon may need, at its own pace.
 const DAEMON_ALLOWANCE: Duration = Duration::from_secs(15);
+/// For a daemon's errand. The ranks have been watched all along, and it will ask again.
+const ERRAND_PATIENCE: Duration = Duration::from_secs(8);
 /// A request fails if one of the job's processes has just exited, or began after the daemon's look.
 const TRIES: usize = 12;
 
@@ -38,6 +42,8 @@ pub struct Request {
     pub started: Started,
     pub id: Option<String>,
     pub owner: Option<u32>,
+    /// Only where a daemon asks.
+    pub errand: Option<Errand>,
     pub socket: Option<PathBuf>,
 }
 
@@ -48,13 +54,15 @@ pub fn answer(mut request: Request, analysis: Analysis) -> Result<()> {
         let default = PathBuf::from(DEFAULT_PATH);
         request.socket = request.socket.or(check_access(&default).ok().map(|()| default));
     }
+    let mut standing = Standing::default();
     let report = match &request.socket {
-        Some(socket) => ask_daemon(&request, socket, analysis.stall()),
+        Some(socket) => ask_daemon(&request, socket, analysis.stall(), &mut standing),
         None => look(&request, analysis),
     };
     let view = report.map_err(|error| format!("{error:#}")).map(|report| NodeView {
         process_table: processes::table_identity().filter(|_| request.started == Started::Login),
         report: Report { threads: Vec::new(), contention: None, ..report },
+        standing,
     });
     let node = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| environment::node_name());
     flags::print(&answer::encode(&node, &view)?)
@@ -82,7 +90,7 @@ fn look(request: &Request, analysis: Analysis) -> Result<Report> {
     let report = inspect::examine(&mut session)?;
     // Yama can keep users from their own processes.
     let is_refused = report.processes.is_empty() && pids.iter().any(|pid| table::is_alive(*pid));
-    ensure!(!is_refused || super::is_root(), "cannot read the job's processes; {NEEDS_DAEMON}");
+    ensure!(!is_refused || is_root(), "cannot read the job's processes; {NEEDS_DAEMON}");
     Ok(report)
 }
 
@@ -92,17 +100,23 @@ fn check_access(socket: &Path) -> Result<()> {
 }
 
 /// The daemon says how long each rank has been quiet, so the asker's stall applies and not its own.
-fn ask_daemon(request: &Request, socket: &Path, stall: Duration) -> Result<Report> {
+fn ask_daemon(
+    request: &Request,
+    socket: &Path,
+    stall: Duration,
+    standing: &mut Standing,
+) -> Result<Report> {
     check_access(socket)?;
+    let patience = request.errand.map_or(stall + DAEMON_ALLOWANCE, |_| ERRAND_PATIENCE);
     let (began, mut failures, mut first_answer) = (Instant::now(), 0, None);
     loop {
         let asked = Instant::now();
         let since_first = first_answer.map(|at| asked - at);
-        match ask_once(request, socket, stall) {
+        match ask_once(request, socket, stall, standing) {
             Ok(report) if report.jobs.iter().all(|job| is_decided(job, since_first)) => {
                 return Ok(report);
             }
-            Ok(report) if began.elapsed() > stall + DAEMON_ALLOWANCE => return Ok(report),
+            Ok(report) if began.elapsed() > patience => return Ok(report),
             Ok(_) => (failures, first_answer) = (0, first_answer.or(Some(Instant::now()))),
             Err(error) if failures == TRIES => return Err(error),
             Err(_) => failures += 1,
@@ -118,7 +132,12 @@ fn is_decided(job: &Job, since_first_answer: Option<Duration>) -> bool {
     job.is_decided() && (is_fresh || !progresses)
 }
 
-fn ask_once(request: &Request, socket: &Path, stall: Duration) -> Result<Report> {
+fn ask_once(
+    request: &Request,
+    socket: &Path,
+    stall: Duration,
+    standing: &mut Standing,
+) -> Result<Report> {
     let mut pids = request.pids()?;
     pids.retain(|pid| {
         table::user(*pid).is_some_and(|it| request.owner.is_none_or(|own| own == it))
@@ -126,8 +145,17 @@ fn ask_once(request: &Request, socket: &Path, stall: Duration) -> Result<Report>
     let mut reports = vec![Report { version: VERSION, ..Report::default() }];
     for pids in pids.chunks(MAX_PIDS) {
         std::thread::sleep(PAUSE);
-        let request = Processes { pids: pids.into(), all_threads: true, invite: false };
-        let mut report = client::processes(socket, &request)?.report;
+        let mut report = match request.errand {
+            Some(errand) => {
+                let (report, reply) = client::errand(socket, errand, pids)?;
+                *standing = reply.max(*standing);
+                report
+            }
+            None => {
+                let request = Processes { pids: pids.into(), all_threads: true, invite: false };
+                client::processes(socket, &request)?.report
+            }
+        };
         report.jobs.iter_mut().for_each(|job| job.stall_seconds = stall.as_secs_f64());
         reports.push(report);
     }

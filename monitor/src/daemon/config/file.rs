@@ -1,10 +1,14 @@
 //! The shape of the TOML file.
 
-use super::values::{Account, Authorities, Budget, Name, Pattern, Probes, Size, Span, Unit, Url};
-use super::{Alertmanager, Overrides};
+use super::values::{
+    Account, Authorities, Budget, CommandLine, Folder, Lead, Name, Pattern, Probes, Size, Span,
+    Unit, Url,
+};
+use super::{Alertmanager, Jobs, Overrides};
 use crate::process::identity::SCHEDULERS;
 use crate::toml_errors;
 use anyhow::{Result, ensure};
+use monitor_core::job_record::Channel;
 use monitor_core::report::finding::Kind;
 use serde::Deserialize;
 use std::collections::BTreeSet;
@@ -29,6 +33,8 @@ pub struct File {
     pub incidents: Incidents,
     #[serde(default)]
     pub alertmanager: Delivery,
+    #[serde(default)]
+    pub jobs: JobsSection,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +69,17 @@ pub struct Delivery {
     ca_file: Option<Authorities>,
     page_after: Option<Span>,
     resolve_after: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct JobsSection {
+    gather: bool,
+    notify: bool,
+    admin_comment: bool,
+    command: CommandLine,
+    last_look: Option<Lead>,
+    verdict_dir: Option<Folder>,
 }
 
 impl File {
@@ -129,6 +146,24 @@ impl Delivery {
             authorities: self.ca_file.map(|it| it.0),
             page_after: self.page_after.map_or(MINUTE, |it| it.0),
             resolve_after: self.resolve_after.map_or(MINUTE, |it| it.0),
+        }
+    }
+}
+
+impl JobsSection {
+    pub fn resolve(self) -> Jobs {
+        let channels = [
+            self.notify.then_some(Channel::Notify),
+            self.admin_comment.then_some(Channel::AdminComment),
+            (!self.command.0.is_empty()).then_some(Channel::Command),
+        ];
+        let channels = Vec::from_iter(channels.into_iter().flatten());
+        Jobs {
+            gather: self.gather || !channels.is_empty(),
+            channels,
+            command: self.command.0,
+            last_look: self.last_look.map_or(Some(2 * MINUTE), |it| it.0),
+            verdict_dir: self.verdict_dir.and_then(|it| it.0),
         }
     }
 }

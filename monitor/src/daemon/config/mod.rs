@@ -10,10 +10,11 @@ use crate::process::accounts;
 use crate::process::identity::{FIRST_ORDINARY_UID, Identity, SCHEDULERS};
 use anyhow::{Context, Result, ensure};
 use file::{File, Section};
+use monitor_core::job_record::Channel;
 use monitor_core::report::finding::Kind;
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use wildmatch::WildMatch;
 
@@ -31,6 +32,7 @@ pub struct Config {
     pub rules: Vec<Rule>,
     pub incident_bytes: u64,
     pub alertmanager: Alertmanager,
+    pub jobs: Jobs,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,6 +81,19 @@ pub struct Alertmanager {
     pub resolve_after: Duration,
 }
 
+/// Verdicts on whole Slurm jobs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Jobs {
+    pub gather: bool,
+    pub channels: Vec<Channel>,
+    /// The site's program and its arguments.
+    pub command: Vec<String>,
+    /// How long before a job's time limit it is looked at.
+    pub last_look: Option<Duration>,
+    /// A folder that the site shares between its machines.
+    pub verdict_dir: Option<PathBuf>,
+}
+
 impl Config {
     /// `flags` override the file's defaults, but not its targets. User names are looked up here,
     /// and nowhere else.
@@ -100,6 +115,7 @@ impl Config {
             defaults,
             incident_bytes: file.incidents.max_size.map_or(100 << 20, |size| size.0),
             alertmanager: file.alertmanager.resolve(),
+            jobs: file.jobs.resolve(),
         })
     }
 

@@ -48,6 +48,11 @@ fn a_mistake_is_refused_with_its_line_and_a_fix() {
         ("[[target]]\nname = 'a\"b'", "line 2", "letters"),
         ("[incidents]\nmax_size = 5", "line 2", "100MiB"),
         ("[alertmanager]\nurls = ['host:9093']", "line 2", "http://"),
+        ("[jobs]\ncommand = '/bin/mail root'", "line 2", "as a list"),
+        ("[jobs]\ncommand = ['mail']", "line 2", "whole path"),
+        ("[jobs]\nlast_look = 2", "line 2", "\"off\""),
+        ("[jobs]\nverdict_dir = 'verdicts'", "line 2", "whole path"),
+        ("[jobs]\nadmincomment = true", "line 2", "did you mean `admin_comment`"),
     ];
     for (text, line, fix) in cases {
         let error = parse(text).unwrap_err().to_string();

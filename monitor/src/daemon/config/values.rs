@@ -6,6 +6,7 @@ use crate::units;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::ValueEnum;
 use serde::Deserialize;
+use std::path::PathBuf;
 use std::time::Duration;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -40,6 +41,27 @@ checked! {
     Size(u64) by size;
     Url(String) by url;
     Authorities(Vec<u8>) by authorities;
+    Lead(Option<Duration>) by lead;
+    Folder(Option<PathBuf>) by folder;
+}
+
+/// A program and its arguments, which no shell will split or expand. It may be empty.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct CommandLine(pub Vec<String>);
+
+impl TryFrom<Value> for CommandLine {
+    type Error = Error;
+
+    fn try_from(value: Value) -> Result<Self> {
+        let words = value.try_into::<Vec<String>>().ok().filter(|words| {
+            words.first().is_none_or(|it| it.starts_with('/') && it.trim_end() == it)
+        });
+        words.map(Self).context(
+            "write the program's whole path and its arguments as a list, such as \
+             [\"/usr/local/sbin/mail-owner\", \"--quiet\"]",
+        )
+    }
 }
 
 fn text_of(value: Value) -> Result<String> {
@@ -92,6 +114,17 @@ fn size(text: &str) -> Result<u64> {
     bytes
         .filter(|it| *it > 0)
         .context("write a whole number of KiB, MiB or GiB, such as \"100MiB\"")
+}
+
+fn lead(text: &str) -> Result<Option<Duration>> {
+    let span = (!text.eq_ignore_ascii_case("off")).then(|| units::duration(text)).transpose();
+    span.map_err(|fix| anyhow!("{fix}, or write \"off\""))
+}
+
+fn folder(text: &str) -> Result<Option<PathBuf>> {
+    ensure!(text.trim() == text, "remove the space around it");
+    ensure!(text.is_empty() || text.starts_with('/'), "write the folder's whole path");
+    Ok((!text.is_empty()).then(|| text.into()))
 }
 
 fn url(text: &str) -> Result<String> {

@@ -9,7 +9,7 @@ use crate::daemon::config::{Config, Settings};
 use crate::daemon::discovery::{Claims, GroupKind};
 use crate::daemon::metrics::labels;
 use crate::daemon::role::Audience;
-use crate::daemon::view::{ProbeState, View};
+use crate::daemon::view::{ProbeState, Task, View};
 use crate::daemon::{Shared, heap, lock};
 use crate::probes::Level;
 use crate::process::clock;
@@ -223,6 +223,12 @@ impl<'a> Worker<'a> {
             let process = self.session.engine.snapshot().seen.processes.get(&pid);
             if member.role.audience == Audience::Admin && process.is_some_and(|it| it.unreadable) {
                 view.unreadable.insert(member.role.target.clone());
+            }
+            if let Some(process) = process
+                && let Some(job) = process.job.as_ref().filter(|_| !member.role.is_scheduler)
+            {
+                let task = Task { start_ticks: process.start_ticks, uid: job.uid, rank: job.rank };
+                view.tasks.insert(pid, task);
             }
         }
         for seen in self.recent.queues().iter().filter(|it| view.pids.contains(&it.pid)) {

@@ -1,12 +1,13 @@
 //! Writes incidents on a thread of its own, so that a full or dead disk holds up nothing else.
 
-use super::Incident;
-use super::store::Store;
+use super::store::{self, Store};
+use super::{Head, Incident, SavedVerdict, shared_folder};
 use crate::daemon::role::Audience;
 use crate::daemon::{lock, spawn};
 use crate::render::escape::printable;
 use crate::render::types::Report;
 use anyhow::{Result, bail};
+use monitor_core::report::finding::Kind;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -23,6 +24,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 pub struct Recorder {
     state: Arc<Mutex<State>>,
     writer: Option<Thread>,
+    folder: Option<PathBuf>,
+    copier: shared_folder::Copier,
 }
 
 #[derive(Default)]
@@ -31,6 +34,8 @@ struct State {
     writing: bool,
     limit: u64,
     counts: Counts,
+    /// Of the saved incidents about jobs and MPI hangs, the oldest first.
+    job_heads: Vec<Head>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,13 +47,19 @@ pub struct Counts {
 
 enum Task {
     Open(Box<Incident>),
-    Clear { finding: String, at: String },
+    Clear {
+        finding: String,
+        at: String,
+    },
+    /// Takes the place of any incident with its ID.
+    Put(Box<Incident>),
 }
 
 impl Recorder {
     pub fn start(folder: Option<PathBuf>, limit: u64) -> Result<Self> {
         let state = Arc::new(Mutex::new(State { limit, ..State::default() }));
-        let Some(folder) = folder else { return Ok(Self { state, writer: None }) };
+        let copier = shared_folder::Copier::default();
+        let Some(folder) = folder else { return Ok(Self { state, writer: None, folder, copier }) };
         let store = match Store::open(&folder) {
             Ok(store) => Some(store),
             Err(it) if matches!(it.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
@@ -59,9 +70,10 @@ impl Recorder {
                 folder.display()
             ),
         };
-        let theirs = state.clone();
+        lock(&state).job_heads = job_heads(store.as_ref());
+        let (theirs, kept) = (state.clone(), Some(folder.clone()));
         let writer = spawn("incidents", move || work(&theirs, &folder, store))?;
-        Ok(Self { state, writer: Some(writer.thread().clone()) })
+        Ok(Self { state, writer: Some(writer.thread().clone()), folder: kept, copier })
     }
 
     pub fn open(&self, incident: impl FnOnce() -> Incident) {
@@ -70,6 +82,21 @@ impl Recorder {
 
     pub fn clear(&self, finding: &str) {
         self.queue(|| Task::Clear { finding: finding.into(), at: super::now() });
+    }
+
+    /// Saves it, or updates it, here and in the folder that the site shares between its machines.
+    pub fn put(&self, verdict: &SavedVerdict, shared_folder: Option<&Path>) {
+        self.queue(|| Task::Put(verdict.to_incident().into()));
+        shared_folder.into_iter().for_each(|folder| self.copier.copy(verdict, folder));
+    }
+
+    pub fn job_heads(&self, fits: impl Fn(&Head) -> bool) -> Vec<Head> {
+        lock(&self.state).job_heads.iter().filter(|head| fits(head)).cloned().collect()
+    }
+
+    /// None if it has been deleted or damaged.
+    pub fn load(&self, head: &Head) -> Option<SavedVerdict> {
+        SavedVerdict::load(&store::path(self.folder.as_ref()?, &head.id)).ok()
     }
 
     pub fn set_limit(&self, bytes: u64) {
@@ -132,7 +159,10 @@ fn work(state: &Mutex<State>, folder: &Path, mut store: Option<Store>) {
         match attempt() {
             Ok(saved) => {
                 failing = false;
-                lock(state).counts.saved += u64::from(saved);
+                let heads = job_heads(store.as_ref());
+                let mut state = lock(state);
+                state.counts.saved += u64::from(saved);
+                state.job_heads = heads;
             }
             Err(error) => {
                 if !std::mem::replace(&mut failing, true) {
@@ -149,11 +179,16 @@ fn work(state: &Mutex<State>, folder: &Path, mut store: Option<Store>) {
     }
 }
 
+fn job_heads(store: Option<&Store>) -> Vec<Head> {
+    let heads = store.into_iter().flat_map(Store::heads);
+    heads.filter(|it| it.job.is_some() || it.kind == Kind::MpiHang.word()).cloned().collect()
+}
+
 impl Task {
     fn worth(&self) -> u8 {
         match self {
             Task::Open(incident) if incident.head.audience == Audience::User => 0,
-            Task::Clear { .. } => 1,
+            Task::Clear { .. } | Task::Put(_) => 1,
             Task::Open(_) => 2,
         }
     }
@@ -170,7 +205,8 @@ impl Task {
                 };
                 old.head.finding = new.head.finding.clone();
                 // The history and the ranking stay those from before it first opened.
-                if old.head.kind != new.head.kind {
+                // A job's owner may read its incident, so that never gets a node's whole report.
+                if old.head.kind != new.head.kind && old.head.job.is_none() {
                     (old.head.kind, old.head.summary) =
                         (new.head.kind.clone(), new.head.summary.clone());
                     let contention = old.report.contention.take();
@@ -178,6 +214,14 @@ impl Task {
                 }
                 store.write(&old)?;
                 info!(incident = old.head.id, "continued");
+            }
+            Task::Put(incident) => {
+                let is_new = store.newest(|it| it.head.id == incident.head.id).is_none();
+                store.write(incident)?;
+                if is_new {
+                    info!(incident = incident.head.id, "saved");
+                }
+                return Ok(is_new);
             }
             Task::Clear { finding, at } => {
                 let open = store.newest(|it| it.is_from_this_run && it.head.finding == *finding);

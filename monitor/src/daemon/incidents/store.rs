@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-const UNFINISHED: &str = ".unfinished-";
+pub(super) const UNFINISHED: &str = ".unfinished-";
 
 pub(super) struct Store {
     folder: PathBuf,
@@ -64,6 +64,10 @@ pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+pub fn path(folder: &Path, id: &str) -> PathBuf {
+    folder.join(format!("{id}.json"))
+}
+
 fn parse<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(&report_file::read_json(path)?).map_err(|error| malformed(path, error))
 }
@@ -107,6 +111,10 @@ impl Store {
         self.entries.values().filter(|entry| fits(entry)).max_by_key(|entry| entry.serial)
     }
 
+    pub fn heads(&self) -> impl Iterator<Item = &Head> {
+        self.entries.values().map(|entry| &entry.head)
+    }
+
     pub fn load(&self, id: &str) -> Result<Incident> {
         load(&self.path(id))
     }
@@ -143,6 +151,6 @@ impl Store {
     }
 
     fn path(&self, id: &str) -> PathBuf {
-        self.folder.join(format!("{id}.json"))
+        path(&self.folder, id)
     }
 }

@@ -2,7 +2,8 @@
 
 use super::{Head, Incident};
 use crate::render::escape::printable;
-use crate::render::types::Moment;
+use crate::render::job_record::{self, Saved};
+use crate::render::types::{Moment, Report};
 use crate::render::words;
 use itertools::Itertools;
 use std::cmp::Reverse;
@@ -18,6 +19,9 @@ pub fn list(heads: &[Head]) -> String {
 }
 
 pub fn render(incident: &Incident, all_threads: bool) -> String {
+    if incident.head.job.is_some() {
+        return of_job(&incident.head, &incident.report, all_threads);
+    }
     let Head { id, target, node, kernel, monitor, opened, cleared, .. } = &incident.head;
     let end = cleared.as_ref().map_or("not seen to clear".into(), |at| format!("cleared {at}"));
     let heading = [
@@ -27,6 +31,12 @@ pub fn render(incident: &Incident, all_threads: bool) -> String {
     let safe = |lines: &[String]| lines.iter().map(|line| printable(line) + "\n").collect();
     let report = crate::render::text::render(&incident.report, all_threads);
     [safe(&heading), report, safe(&history(&incident.history))].join("\n")
+}
+
+pub fn of_job(head: &Head, report: &Report, all_threads: bool) -> String {
+    let Some(record) = &head.job else { return String::new() };
+    let saved = Saved { node: &head.node, at: &head.opened, cleared: head.cleared.as_deref() };
+    job_record::saved(record, &saved, report, all_threads)
 }
 
 fn history(moments: &[Moment]) -> Vec<String> {

@@ -29,6 +29,15 @@ pub struct Metrics {
     pub deliveries: u64,
     pub failed_deliveries: u64,
     pub refused_requests: u64,
+    pub jobs: JobCounts,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct JobCounts {
+    pub gathers: u64,
+    pub failed_gathers: u64,
+    pub deliveries: u64,
+    pub failed_deliveries: u64,
 }
 
 #[derive(Clone, Default)]

@@ -30,6 +30,10 @@ pub fn add(out: &mut Families, metrics: &Metrics, shared: &Shared) {
         ("lockmon_incident_bytes", "The size of the saved incidents.", incidents.bytes as f64),
         ("lockmon_alert_deliveries_total", "Requests that an Alertmanager accepted.", metrics.deliveries as f64),
         ("lockmon_alert_delivery_failures_total", "Failed requests to an Alertmanager.", metrics.failed_deliveries as f64),
+        ("lockmon_job_gathers_total", "Times that this daemon gathered a job's nodes.", metrics.jobs.gathers as f64),
+        ("lockmon_job_gather_failures_total", "Attempts to gather a job that Slurm or a node did not answer.", metrics.jobs.failed_gathers as f64),
+        ("lockmon_job_deliveries_total", "Messages, comments and commands that told of a job's verdict.", metrics.jobs.deliveries as f64),
+        ("lockmon_job_delivery_failures_total", "Failed attempts to tell of a job's verdict.", metrics.jobs.failed_deliveries as f64),
         ("lockmon_socket_refusals_total", "Requests on the socket that were refused.", metrics.refused_requests as f64),
     ];
     for (name, help, value) in plain {

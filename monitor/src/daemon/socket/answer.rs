@@ -7,6 +7,8 @@ use crate::daemon::group::Handle;
 use crate::daemon::group::question::Question;
 use crate::daemon::{Shared, lock};
 use crate::process::table;
+use crate::render::convert::ToText;
+use crate::render::types::Report;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use monitor_core::merge;
@@ -29,8 +31,29 @@ pub fn processes(request: &Processes, peer: Peer, shared: &Shared) -> Result<Ans
             lock(&shared.guests).invite(*pid, *start, peer.uid)?;
         }
     }
+    let answer = ask_groups(starts.keys().copied().collect(), request.all_threads, shared)?;
+    for (pid, start) in starts {
+        let is_it = |it: &Process| (it.pid, it.start_ticks) == (pid, start);
+        ensure!(
+            answer.report.processes.iter().any(is_it) && peer.find(pid)? == (pid, start),
+            "pid {pid} has exited"
+        );
+    }
+    Ok(peer.redact(answer))
+}
+
+/// A job's processes as `reader` may see them. Those that are not watched, or not the reader's own,
+/// are left out, and so are those that exit meanwhile.
+pub fn of_job(pids: &[u32], reader: Peer, shared: &Shared) -> Result<Report> {
+    let is_watched =
+        |pid: &u32| group_of(*pid, shared).is_some_and(|it| it.key.kind != GroupKind::Guests);
+    let pids = pids.iter().copied().filter(is_watched).filter(|pid| reader.may_see(*pid));
+    let report = reader.redact(ask_groups(pids.collect(), true, shared)?).report;
+    Ok(Report { contention: None, ..report.to_text() })
+}
+
+fn ask_groups(mut pids: BTreeSet<u32>, all_threads: bool, shared: &Shared) -> Result<Answer> {
     let deadline = Instant::now() + DEADLINE;
-    let mut pids: BTreeSet<u32> = starts.keys().copied().collect();
     let mut replies = Vec::new();
     while let Some(first) = pids.first().copied() {
         let Some(group) = group_of(first, shared) else {
@@ -40,20 +63,12 @@ pub fn processes(request: &Processes, peer: Peer, shared: &Shared) -> Result<Ans
         };
         let (view, (reply, receiver)) = (group.view(), mpsc::channel());
         let pids = pids.extract_if(.., |pid| *pid == first || view.pids.contains(pid)).collect();
-        group.ask(Question { pids, all_threads: request.all_threads, deadline, reply });
+        group.ask(Question { pids, all_threads, deadline, reply });
         replies.push(receiver);
     }
     let left = || deadline.saturating_duration_since(Instant::now());
     let answers: Option<Vec<_>> = replies.iter().map(|it| it.recv_timeout(left()).ok()).collect();
-    let answer = combine(answers.context(NO_ANSWER)?);
-    for (pid, start) in starts {
-        let is_it = |it: &Process| (it.pid, it.start_ticks) == (pid, start);
-        ensure!(
-            answer.report.processes.iter().any(is_it) && peer.find(pid)? == (pid, start),
-            "pid {pid} has exited"
-        );
-    }
-    Ok(peer.redact(answer))
+    Ok(combine(answers.context(NO_ANSWER)?))
 }
 
 /// The group that watches `pid`, preferring a configured group to the guest group.

@@ -1,8 +1,10 @@
 //! Asking a running daemon.
 
 use super::protocol::{self, MAX_REPLY_BYTES, Processes, Reply, Request, VERSION};
-use crate::render::types::Answer;
-use anyhow::{Result, anyhow, bail, ensure};
+use crate::cluster::errand::{Errand, Standing};
+use crate::daemon::incidents::SavedVerdict;
+use crate::render::types::{Answer, Report};
+use anyhow::{Result, anyhow, ensure};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,7 +14,29 @@ const DEADLINE: Duration = Duration::from_secs(20);
 pub fn processes(socket: &Path, request: &Processes) -> Result<Answer> {
     match ask(socket, &Request::Processes(request.clone()))? {
         Reply::Processes(answer) => Ok(*answer),
-        Reply::Refused(reason) => bail!("the daemon refused: {reason}"),
+        other => Err(refusal(other)),
+    }
+}
+
+pub fn errand(socket: &Path, errand: Errand, pids: &[u32]) -> Result<(Report, Standing)> {
+    match ask(socket, &Request::Errand { errand, pids: pids.into() })? {
+        Reply::Errand { report, standing } => Ok((*report, standing)),
+        other => Err(refusal(other)),
+    }
+}
+
+/// For the requests that are answered with saved verdicts.
+pub fn verdicts(socket: &Path, request: &Request) -> Result<Vec<SavedVerdict>> {
+    match ask(socket, request)? {
+        Reply::Saved(verdicts) => Ok(verdicts),
+        other => Err(refusal(other)),
+    }
+}
+
+fn refusal(reply: Reply) -> anyhow::Error {
+    match reply {
+        Reply::Refused(reason) => anyhow!("the daemon refused: {reason}"),
+        _ => anyhow!("the daemon answered another question; restart it after an upgrade"),
     }
 }
 

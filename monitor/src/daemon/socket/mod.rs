@@ -5,8 +5,9 @@
 pub(super) mod answer;
 pub mod client;
 pub(super) mod guests;
+mod jobs;
 mod limits;
-mod privacy;
+pub(super) mod privacy;
 pub mod protocol;
 pub(super) mod server;
 

@@ -1,6 +1,8 @@
 //! What goes over the socket.
 
-use crate::render::types::Answer;
+use crate::cluster::errand::{Errand, Standing};
+use crate::daemon::incidents::SavedVerdict;
+use crate::render::types::{Answer, Report};
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -25,6 +27,21 @@ pub struct Envelope<T> {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Processes(Processes),
+    /// For another daemon: those of these processes that are watched, and are the owner's.
+    Errand {
+        errand: Errand,
+        pids: Vec<u32>,
+    },
+    /// What has been saved about a job.
+    Saved {
+        job: u32,
+    },
+    /// Save why these processes outlive SIGKILL. Only for root.
+    Unkillable {
+        job: u32,
+        step: String,
+        pids: Vec<u32>,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,6 +57,12 @@ pub struct Processes {
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Processes(Box<Answer>),
+    Errand {
+        report: Box<Report>,
+        standing: Standing,
+    },
+    /// The oldest first.
+    Saved(Vec<SavedVerdict>),
     /// With the cause and the remedy.
     Refused(String),
 }

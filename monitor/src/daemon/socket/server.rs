@@ -1,9 +1,9 @@
 //! Accepts connections, and serves each on a thread that ends within a deadline.
 
-use super::answer;
 use super::limits::Limits;
 use super::privacy::Peer;
 use super::protocol::{self, MAX_REQUEST_BYTES, Reply, Request, VERSION};
+use super::{answer, jobs};
 use crate::daemon::{Shared, lock, spawn};
 use crate::render::convert::ToText;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -92,6 +92,9 @@ fn respond(stream: &UnixStream, peer: Peer, shared: &Shared) -> Result<Reply> {
         Request::Processes(request) => {
             Ok(Reply::Processes(answer::processes(&request, peer, shared)?.to_text().into()))
         }
+        Request::Errand { errand, pids } => jobs::errand(errand, &pids, peer, shared),
+        Request::Saved { job } => jobs::saved(job, peer, shared),
+        Request::Unkillable { job, step, pids } => jobs::unkillable(job, step, &pids, peer, shared),
     }
 }
 

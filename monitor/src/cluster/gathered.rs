@@ -1,6 +1,7 @@
 //! One report from what the nodes have answered.
 
-use crate::cluster::answer::NodeView;
+use super::answer::NodeView;
+use super::errand::Standing;
 use crate::render::types::Report;
 use crate::render::verdict::wording;
 use crate::render::words;
@@ -19,12 +20,14 @@ pub struct Gathered {
     /// For each node without a report, what each launcher said.
     failures: HashMap<String, Vec<String>>,
     came_through_owner: bool,
+    pub standing: Standing,
 }
 
 impl Gathered {
     /// `owner` is the user who could have altered the answer, if it passed through their hands.
     pub fn add(&mut self, node: &str, view: NodeView, owner: Option<u32>) {
         self.failures.remove(node);
+        self.standing = self.standing.max(view.standing);
         if view.process_table.is_some_and(|table| !self.process_tables.insert(table)) {
             return;
         }
@@ -106,7 +109,7 @@ fn the_owner_cannot_speak_for_another_user_node_or_daemon() {
         ..Report::default()
     };
     let mut gathered = Gathered::default();
-    gathered.add("n1", NodeView { process_table: None, report }, Some(1001));
+    gathered.add("n1", NodeView { report, ..NodeView::default() }, Some(1001));
     let report = gathered.finish("job 7", &["n1".into()], true).unwrap();
     let jobs = report.jobs.iter().map(|job| (job.key.uid, &*job.ranks[0].node)).collect_vec();
     assert_eq!(jobs, [(1001, "n1")]);

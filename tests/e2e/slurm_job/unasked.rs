@@ -1,0 +1,304 @@
+//! Verdicts that nobody asks for, from a daemon on each of two Slurm nodes.
+
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+use lockmon_tests::*;
+use serde_json::{Value, json};
+
+use super::{OWNER, assert_refused};
+
+const NODES: [&str; 2] = ["n1", "n2"];
+/// Begins each message.
+const TOLD: &str = "needs attention";
+const SITES_COMMENT: &str = "site note: a=b \"c\" [d]";
+/// As a name, it must steer no terminal, shell or `scontrol`.
+const HOSTILE: &str = "in\"; $(touch pwned)\nshutdown\n\u{1b}[2J]%n.fifo";
+
+struct Site<'lab> {
+    lab: &'lab Lab,
+    slurm: &'lab Slurm<'lab>,
+    daemons: Vec<Daemon<'lab>>,
+}
+
+/// A job of `mpi_stages.c`.
+struct Stages<'a> {
+    job: BatchJob<'a>,
+    fifo: PathBuf,
+    /// By rank.
+    pids: Vec<String>,
+}
+
+fn setup(release: Release, config: &str) -> Setup<'_> {
+    Setup { release, two_nodes: true, local_folders: true, config, ..Setup::default() }
+}
+
+impl<'lab> Site<'lab> {
+    fn start(lab: &'lab Lab, slurm: &'lab Slurm) -> Self {
+        lab.install_monitor();
+        lab.write_script("hook", &format!("cat >>{}", lab.path("hook.log").display()));
+        let (hook, copies) = (lab.path("hook"), lab.create_folder("verdicts"));
+        let config = format!(
+            "schedulers = false\n[jobs]\nnotify = true\nadmin_comment = true\ncommand = [{hook:?}]\n\
+             last_look = '57s'\nverdict_dir = {copies:?}\n"
+        );
+        lab.sh.write_file("lockmon.toml", config).unwrap();
+        let mut site = Self { lab, slurm, daemons: Vec::new() };
+        site.daemons = vec![site.start_daemon(0, &[]), site.start_daemon(1, &[])];
+        site
+    }
+
+    /// The nodes share one process table, so each daemon is told which processes are its own.
+    fn start_daemon(&self, node: usize, ranks: &[String]) -> Daemon<'lab> {
+        let slurmd = self.slurm.namespace.inner_pid(&self.slurm.nodes[node]).to_string();
+        let line = format!(
+            "./monitor daemon --config=lockmon.toml --pid={} {STALL} {LONG_HOLD} --allow-users \
+             --socket=local/socket --state-dir=local/incidents --web.listen-address=127.0.0.1:0",
+            [&[slurmd], ranks].concat().join(",")
+        );
+        let command = self.slurm.on_node(NODES[node], &line);
+        Daemon::launch(self.lab, Some(&self.slurm.namespace), command)
+    }
+
+    fn run(&self, line: &str) -> String {
+        self.lab.run(self.slurm.command(line))
+    }
+
+    fn submit_stages(&self, mpi: Mpi, (options, ranks): (&str, usize)) -> Stages<'lab> {
+        let (program, fifo) = (mpi.build(self.lab, "mpi_stages.c", ""), self.lab.path(HOSTILE));
+        self.lab.run(cmd!(self.lab.sh, "mkfifo {fifo}"));
+        let script = format!("srun --mpi=pmi2 {} '{}'", program.display(), fifo.display());
+        let job = self.slurm.sbatch(OWNER, &format!("{options} -n{ranks}"), &script);
+        let said = job.wait_for_output(" pid ", ranks);
+        let pid = |rank| {
+            let start = format!("rank {rank} pid ");
+            said.lines().find_map(|line| line.strip_prefix(&start)).unwrap().to_owned()
+        };
+        let pids = (0..ranks).map(pid).collect();
+        Stages { job, fifo, pids }
+    }
+
+    fn hang(&self, stages: &Stages) {
+        let script = format!("kill -USR1 {}", stages.pids.last().unwrap());
+        self.lab.run(self.slurm.command("sh -c").arg(script));
+    }
+
+    /// Waits until the first node has begun this many more gathers.
+    fn await_gathers(&self, more: f64) {
+        let series = "lockmon_job_gathers_total";
+        let before = Daemon::total(&self.daemons[0].metrics(), series).unwrap();
+        self.daemons[0].wait_for_series(series, |total| total >= before + more);
+    }
+
+    /// The heads of both nodes' incidents.
+    fn incidents(&self) -> Vec<Value> {
+        let of_node = |node| {
+            let list = format!("incidents --json --state-dir=local.{node}/incidents");
+            serde_json::from_str::<Vec<Value>>(&self.lab.run(self.lab.monitor(&list))).unwrap()
+        };
+        NODES.into_iter().flat_map(of_node).collect()
+    }
+
+    /// Waits until the job's incidents are these: each with its kind, its ending, and nothing unsent.
+    #[track_caller]
+    fn await_incidents(&self, job: &BatchJob, wanted: Value) {
+        wait_for(&wanted.to_string(), || {
+            let heads = self.incidents();
+            let heads = heads.iter().filter(|it| it["job"]["id"].to_string() == job.id);
+            let mut sent = heads.clone().map(|it| it["job"]["unsent"] == json!([]));
+            let seen = Value::from_iter(heads.map(|it| json!([it["kind"], it["job"]["ending"]])));
+            let logs = || format!("{seen}\n{}{}", self.daemons[0].process, self.daemons[1].process);
+            (seen == wanted && sent.all(|it| it)).then_some(()).ok_or_else(logs)
+        });
+    }
+
+    /// What the site's command has been given about the job.
+    fn commands(&self, job: &BatchJob) -> Vec<Value> {
+        let log = self.lab.sh.read_file("hook.log").unwrap_or_default();
+        let all = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        all.filter(|it| it["incident"]["job"]["id"].to_string() == job.id).collect()
+    }
+
+    fn comment(&self, job: &BatchJob) -> String {
+        self.run(&format!("squeue --noheader --Format=admin_comment:0 --jobs={}", job.id))
+    }
+
+    /// `monitor job`, where neither a daemon nor a shared folder is to be had but through `options`.
+    fn ask(&self, uid: u32, id: &str, options: &str) -> Finished {
+        self.lab
+            .finish(self.slurm.command(&format!("{} ./monitor job {id} {options}", as_user(uid))))
+    }
+
+    #[track_caller]
+    fn assert_told(&self, job: &BatchJob, times: usize) -> String {
+        let said = job.wait_for_output(TOLD, times);
+        assert_eq!(
+            (said.matches(TOLD).count(), self.commands(job).len()),
+            (times, times),
+            "{said}"
+        );
+        said
+    }
+}
+
+#[track_caller]
+fn assert_shows(finished: &Finished, words: &[&str]) {
+    assert_eq!(finished.status.code(), Some(1), "{finished}");
+    words.iter().for_each(|word| assert!(finished.stdout.contains(word), "{word}: {finished}"));
+}
+
+pub fn only_a_hang_is_told_and_it_outlives_the_job(release: Release) {
+    let lab = Lab::exclusive();
+    let slurm = Slurm::start_with(&lab, setup(release, ""));
+    let site = Site::start(&lab, &slurm);
+    let mpi = if release == Release::V22_05 { Mpi::Mpich4 } else { Mpi::Mpich5 };
+    let stages = site.submit_stages(mpi, ("-N2", 3));
+    let (job, id) = (&stages.job, stages.job.id.clone());
+    let update = slurm.command(&format!("scontrol update JobId={id}"));
+    lab.run(update.arg(format!("AdminComment={SITES_COMMENT}")));
+
+    // All of the first node waits, for a rank that computes. Then Slurm stops every rank.
+    site.await_gathers(2.0);
+    site.run(&format!("scontrol suspend {id}"));
+    site.daemons[0].wait_for_series("lockmon_mpi_ranks{", |ranks| ranks == 2.0);
+    sleep(Duration::from_secs(4));
+    site.run(&format!("scontrol resume {id}"));
+    site.assert_told(job, 0);
+    assert_eq!((site.incidents(), site.comment(job).trim_end()), (vec![], SITES_COMMENT));
+
+    site.hang(&stages);
+    site.await_incidents(job, json!([["mpi_hang", null]]));
+    let said = site.assert_told(job, 1);
+    for words in
+        ["MPI HANG", "MPI_Barrier", "await_input", "$(touch pwned)\\nshutdown", "core-hours"]
+    {
+        assert!(said.contains(words), "{words}: {said}");
+    }
+    let comment = site.comment(job);
+    assert!(comment.starts_with(&format!("{SITES_COMMENT} [lockmon: mpi_hang at ")), "{comment}");
+    assert!(comment.lines().count() == 1 && !comment.contains("pwned"), "{comment}");
+    let given = &site.commands(job)[0];
+    assert_eq!(
+        (&given["incident"]["uid"], &given["findings"][0]["outliers"]),
+        (&json!(OWNER.1), &json!([2]))
+    );
+    assert_eq!(given["incident"]["job"]["loss"]["cores"], json!(3.0));
+    assert!(given.to_string().contains(json!(HOSTILE).to_string().trim_matches('"')), "{given}");
+    assert!(!said.contains('\u{1b}') && !lab.path("pwned").exists(), "{said}");
+
+    site.run(&format!("scancel {id}"));
+    site.await_incidents(job, json!([["mpi_hang", "exited"]]));
+    site.assert_told(job, 1);
+    for place in ["--socket=local.n1/socket", "--verdict-dir=verdicts"] {
+        let saved = site.ask(OWNER.1, &id, place);
+        assert_shows(&saved, &["SAVED", "MPI HANG", "await_input", "core-hours"]);
+        assert!(!saved.stdout.contains('\u{1b}'), "{saved}");
+        let stranger = site.ask(USERS[1].1, &id, &format!("--saved {place}"));
+        assert_refused(&stranger, &["no saved verdict"]);
+    }
+    assert_shows(&site.ask(0, &id, "--state-dir=local.n1/incidents --json"), &["\"mpi_hang\""]);
+}
+
+#[test]
+fn imbalance_suspension_hang_and_cancel() {
+    only_a_hang_is_told_and_it_outlives_the_job(Release::V22_05);
+}
+
+#[test]
+fn a_dead_controller_a_restart_and_a_recovery() {
+    let lab = Lab::exclusive();
+    let slurm = Slurm::start_with(&lab, setup(Release::V22_05, "MessageTimeout=3\n"));
+    let mut site = Site::start(&lab, &slurm);
+    // Beside another user, the message must not be on a command line.
+    let _stranger = lab.start(slurm.command(&format!("{} sleep 180", as_user(USERS[1].1))));
+    let stages = site.submit_stages(Mpi::Mpich4, ("-N2", 3));
+    let job = &stages.job;
+
+    slurm.slurmctld.signal(Signal::STOP);
+    site.hang(&stages);
+    site.await_incidents(job, json!([["incomplete", null]]));
+    site.assert_told(job, 0);
+    slurm.slurmctld.signal(Signal::CONT);
+    site.await_incidents(job, json!([["mpi_hang", null]]));
+    let said = site.assert_told(job, 1);
+    assert!(
+        said.contains(" | MPI HANG") && said.contains("in'; $(touch pwned)\\nshutdown"),
+        "{said}"
+    );
+
+    site.daemons[0].process.signal(Signal::TERM);
+    site.daemons[0].process.finish();
+    site.daemons[0] = site.start_daemon(0, &stages.pids[..2]);
+    site.await_gathers(1.0);
+
+    // The first node's ranks go on waiting, so only another gather can show this.
+    lab.sh.write_file(&stages.fifo, "c").unwrap();
+    site.await_incidents(job, json!([["mpi_hang", "resumed"]]));
+    assert_eq!(site.comment(job).matches(", resumed at ").count(), 1);
+    site.assert_told(job, 1);
+    assert_eq!(site.ask(OWNER.1, &job.id, "--saved --verdict-dir=verdicts").status.code(), Some(0));
+}
+
+#[test]
+fn other_troubles_a_last_look_and_an_unkillable_step() {
+    let lab = Lab::exclusive();
+    let (namespace, mount) = (Namespace::new(&lab), lab.create_folder("deaf"));
+    let deaf_fs = Program::new("deaf_fs.c").build(&lab);
+    let server = lab.start(namespace.command("").arg(deaf_fs).arg(&mount));
+    server.wait_for_line("ready");
+    let here = lab.sh.current_dir().display().to_string();
+    let shipped = include_str!("../../../packaging/unkillable-step");
+    let ours = format!("{here}/monitor job --socket={here}/local/socket");
+    lab.write_script("unkillable", &shipped.replace("/usr/bin/monitor job", &ours));
+    // With a prolog, the nodes are asked through a step that runs as the owner.
+    let config = format!(
+        "Prolog=/bin/true\nUnkillableStepProgram={here}/unkillable\nUnkillableStepTimeout=4\n"
+    );
+    let slurm = Slurm::start_in(&lab, namespace, setup(Release::V22_05, &config));
+    let site = Site::start(&lab, &slurm);
+    let [relock, crunch] = ["relock.c", "crunch.c"].map(|it| Program::new(it).build(&lab));
+
+    // Both nodes have a finding, and its environment names a job of someone else's.
+    let victim = slurm.sbatch(USERS[1], "-w n2", "sleep 180");
+    let script = format!("srun env SLURM_JOB_ID={} {}", victim.id, relock.display());
+    let deadlocked = slurm.sbatch(OWNER, "-N2 -n2", &script);
+    site.await_incidents(&deadlocked, json!([["deadlock", null]]));
+    assert!(site.assert_told(&deadlocked, 1).contains("mesh_lock"));
+
+    // A run that is wholly on one node has one incident, and is seen there to resume.
+    let stages = site.submit_stages(Mpi::Mpich4, ("-w n1 --overcommit", 2));
+    site.hang(&stages);
+    site.await_incidents(&stages.job, json!([["mpi_hang", null]]));
+    lab.sh.write_file(&stages.fifo, "g").unwrap();
+    site.await_incidents(&stages.job, json!([["mpi_hang", "resumed"]]));
+    site.assert_told(&stages.job, 1);
+    assert_eq!(site.incidents().iter().filter(|it| it["kind"] == "mpi_hang").count(), 1);
+
+    site.await_incidents(&deadlocked, json!([["deadlock", null]]));
+    site.assert_told(&deadlocked, 1);
+    assert_eq!((site.assert_told(&victim, 0), site.comment(&victim).trim()), ("".into(), "(null)"));
+    drop((stages, deadlocked, victim));
+
+    let confined =
+        slurm.sbatch(OWNER, "-w n1 -c2", &format!("taskset -c 0 {} 4", crunch.display()));
+    let script = format!("cat {}/input", mount.display());
+    let doomed = slurm.sbatch(OWNER, "-w n2 --time=1", &script);
+    site.await_incidents(&doomed, json!([["time_limit", null]]));
+    site.run(&format!("scancel {}", doomed.id));
+    site.await_incidents(&confined, json!([["cpu_confinement", null]]));
+    assert!(site.assert_told(&confined, 1).contains("(1 core for "));
+    drop(confined);
+
+    site.await_incidents(&doomed, json!([["time_limit", null], ["unkillable_step", null]]));
+    let saved = site.ask(OWNER.1, &doomed.id, "--saved --socket=local.n2/socket");
+    let words =
+        ["before its time limit", "step batch outlived SIGKILL", "uninterruptible", "fuse_"];
+    assert_shows(&saved, &words);
+    assert!(saved.stdout.matches("deaf/input").count() >= 2, "{saved}");
+    assert!(!saved.stdout.contains("deaf_fs"), "root's server is not the owner's to see: {saved}");
+    site.assert_told(&doomed, 0);
+    let unkillable = site.ask(OWNER.1, &doomed.id, "--unkillable=0 --socket=local.n2/socket");
+    assert_refused(&unkillable, &["only root"]);
+    server.signal(Signal::KILL);
+}
