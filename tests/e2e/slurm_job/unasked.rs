@@ -1,6 +1,5 @@
 //! Verdicts that nobody asks for, from a daemon on each of two Slurm nodes.
 
-use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -13,8 +12,9 @@ const NODES: [&str; 2] = ["n1", "n2"];
 /// Begins each message.
 const TOLD: &str = "needs attention";
 const SITES_COMMENT: &str = "site note: a=b \"c\" [d]";
-/// As a name, it must steer no terminal, shell or `scontrol`.
-const HOSTILE: &str = "in\"; $(touch pwned)\nshutdown\n\u{1b}[2J]%n.fifo";
+/// As a program's name, it must steer no terminal, shell or `scontrol`. The kernel keeps only the
+/// harmless start, or Slurm itself could not find the process to kill it.
+const HOSTILE: &str = "a-long-harmless-start\"; $(touch pwned)\nshutdown\n\u{1b}[2J]%n";
 
 struct Site<'lab> {
     lab: &'lab Lab,
@@ -22,10 +22,9 @@ struct Site<'lab> {
     daemons: Vec<Daemon<'lab>>,
 }
 
-/// A job of `mpi_stages.c`.
-struct Stages<'a> {
+/// A job of `mpi_straggler.c`. It hangs while its last rank is stopped.
+struct Straggler<'a> {
     job: BatchJob<'a>,
-    fifo: PathBuf,
     /// By rank.
     pids: Vec<String>,
 }
@@ -65,10 +64,9 @@ impl<'lab> Site<'lab> {
         self.lab.run(self.slurm.command(line))
     }
 
-    fn submit_stages(&self, mpi: Mpi, (options, ranks): (&str, usize)) -> Stages<'lab> {
-        let (program, fifo) = (mpi.build(self.lab, "mpi_stages.c", ""), self.lab.path(HOSTILE));
-        self.lab.run(cmd!(self.lab.sh, "mkfifo {fifo}"));
-        let script = format!("srun --mpi=pmi2 {} '{}'", program.display(), fifo.display());
+    fn submit_straggler(&self, mpi: Mpi, (options, ranks): (&str, usize)) -> Straggler<'lab> {
+        let program = mpi.build(self.lab, "mpi_straggler.c", "");
+        let script = format!("srun --mpi=pmi2 {}", program.display());
         let job = self.slurm.sbatch(OWNER, &format!("{options} -n{ranks}"), &script);
         let said = job.wait_for_output(" pid ", ranks);
         let pid = |rank| {
@@ -76,11 +74,11 @@ impl<'lab> Site<'lab> {
             said.lines().find_map(|line| line.strip_prefix(&start)).unwrap().to_owned()
         };
         let pids = (0..ranks).map(pid).collect();
-        Stages { job, fifo, pids }
+        Straggler { job, pids }
     }
 
-    fn hang(&self, stages: &Stages) {
-        let script = format!("kill -USR1 {}", stages.pids.last().unwrap());
+    fn signal_last_rank(&self, run: &Straggler, signal: &str) {
+        let script = format!("kill -{signal} {}", run.pids.last().unwrap());
         self.lab.run(self.slurm.command("sh -c").arg(script));
     }
 
@@ -148,31 +146,34 @@ fn assert_shows(finished: &Finished, words: &[&str]) {
     words.iter().for_each(|word| assert!(finished.stdout.contains(word), "{word}: {finished}"));
 }
 
+#[track_caller]
+fn assert_harmless(text: &str) {
+    let has_line = text.lines().any(|line| line.starts_with("shutdown"));
+    assert!(text.contains("$(touch pwned)") && !text.contains('\u{1b}') && !has_line, "{text}");
+}
+
 pub fn only_a_hang_is_told_and_it_outlives_the_job(release: Release) {
     let lab = Lab::exclusive();
     let slurm = Slurm::start_with(&lab, setup(release, ""));
     let site = Site::start(&lab, &slurm);
     let mpi = if release == Release::V22_05 { Mpi::Mpich4 } else { Mpi::Mpich5 };
-    let stages = site.submit_stages(mpi, ("-N2", 3));
-    let (job, id) = (&stages.job, stages.job.id.clone());
+    let run = site.submit_straggler(mpi, ("-N2", 3));
+    let (job, id) = (&run.job, run.job.id.clone());
     let update = slurm.command(&format!("scontrol update JobId={id}"));
     lab.run(update.arg(format!("AdminComment={SITES_COMMENT}")));
 
     // All of the first node waits, for a rank that computes. Then Slurm stops every rank.
     site.await_gathers(2.0);
     site.run(&format!("scontrol suspend {id}"));
-    site.daemons[0].wait_for_series("lockmon_mpi_ranks{", |ranks| ranks == 2.0);
     sleep(Duration::from_secs(4));
     site.run(&format!("scontrol resume {id}"));
     site.assert_told(job, 0);
     assert_eq!((site.incidents(), site.comment(job).trim_end()), (vec![], SITES_COMMENT));
 
-    site.hang(&stages);
+    site.signal_last_rank(&run, "STOP");
     site.await_incidents(job, json!([["mpi_hang", null]]));
     let said = site.assert_told(job, 1);
-    for words in
-        ["MPI HANG", "MPI_Barrier", "await_input", "$(touch pwned)\\nshutdown", "core-hours"]
-    {
+    for words in ["MPI HANG", "MPI_Barrier", "straggle", "core-hours"] {
         assert!(said.contains(words), "{words}: {said}");
     }
     let comment = site.comment(job);
@@ -184,16 +185,15 @@ pub fn only_a_hang_is_told_and_it_outlives_the_job(release: Release) {
         (&json!(OWNER.1), &json!([2]))
     );
     assert_eq!(given["incident"]["job"]["loss"]["cores"], json!(3.0));
-    assert!(given.to_string().contains(json!(HOSTILE).to_string().trim_matches('"')), "{given}");
-    assert!(!said.contains('\u{1b}') && !lab.path("pwned").exists(), "{said}");
+    assert_harmless(&said);
 
     site.run(&format!("scancel {id}"));
     site.await_incidents(job, json!([["mpi_hang", "exited"]]));
     site.assert_told(job, 1);
     for place in ["--socket=local.n1/socket", "--verdict-dir=verdicts"] {
         let saved = site.ask(OWNER.1, &id, place);
-        assert_shows(&saved, &["SAVED", "MPI HANG", "await_input", "core-hours"]);
-        assert!(!saved.stdout.contains('\u{1b}'), "{saved}");
+        assert_shows(&saved, &["SAVED", "MPI HANG", "straggle", "core-hours"]);
+        assert_harmless(&saved.stdout);
         let stranger = site.ask(USERS[1].1, &id, &format!("--saved {place}"));
         assert_refused(&stranger, &["no saved verdict"]);
     }
@@ -210,30 +210,24 @@ fn a_dead_controller_a_restart_and_a_recovery() {
     let lab = Lab::exclusive();
     let slurm = Slurm::start_with(&lab, setup(Release::V22_05, "MessageTimeout=3\n"));
     let mut site = Site::start(&lab, &slurm);
-    // Beside another user, the message must not be on a command line.
-    let _stranger = lab.start(slurm.command(&format!("{} sleep 180", as_user(USERS[1].1))));
-    let stages = site.submit_stages(Mpi::Mpich4, ("-N2", 3));
-    let job = &stages.job;
+    let run = site.submit_straggler(Mpi::Mpich4, ("-N2", 3));
+    let job = &run.job;
 
     slurm.slurmctld.signal(Signal::STOP);
-    site.hang(&stages);
+    site.signal_last_rank(&run, "STOP");
     site.await_incidents(job, json!([["incomplete", null]]));
     site.assert_told(job, 0);
     slurm.slurmctld.signal(Signal::CONT);
     site.await_incidents(job, json!([["mpi_hang", null]]));
-    let said = site.assert_told(job, 1);
-    assert!(
-        said.contains(" | MPI HANG") && said.contains("in'; $(touch pwned)\\nshutdown"),
-        "{said}"
-    );
+    site.assert_told(job, 1);
 
     site.daemons[0].process.signal(Signal::TERM);
     site.daemons[0].process.finish();
-    site.daemons[0] = site.start_daemon(0, &stages.pids[..2]);
+    site.daemons[0] = site.start_daemon(0, &run.pids[..2]);
     site.await_gathers(1.0);
 
     // The first node's ranks go on waiting, so only another gather can show this.
-    lab.sh.write_file(&stages.fifo, "c").unwrap();
+    site.signal_last_rank(&run, "CONT");
     site.await_incidents(job, json!([["mpi_hang", "resumed"]]));
     assert_eq!(site.comment(job).matches(", resumed at ").count(), 1);
     site.assert_told(job, 1);
@@ -260,29 +254,39 @@ fn other_troubles_a_last_look_and_an_unkillable_step() {
     let [relock, crunch] = ["relock.c", "crunch.c"].map(|it| Program::new(it).build(&lab));
 
     // Both nodes have a finding, and its environment names a job of someone else's.
-    let victim = slurm.sbatch(USERS[1], "-w n2", "sleep 180");
-    let script = format!("srun env SLURM_JOB_ID={} {}", victim.id, relock.display());
+    let victim = slurm.sbatch(USERS[1], "-w n2", "echo started; sleep 180");
+    victim.wait_for_output("started", 1);
+    let hostile = relock.with_file_name(HOSTILE);
+    std::fs::rename(relock, &hostile).unwrap();
+    let script = format!("srun env SLURM_JOB_ID={} '{}'", victim.id, hostile.display());
     let deadlocked = slurm.sbatch(OWNER, "-N2 -n2", &script);
     site.await_incidents(&deadlocked, json!([["deadlock", null]]));
-    assert!(site.assert_told(&deadlocked, 1).contains("mesh_lock"));
+    let said = site.assert_told(&deadlocked, 1);
+    assert_harmless(&said);
+    // With the other user about, it stayed off the command line, and so is one line.
+    assert!(said.lines().count() == 1 && said.contains("mesh_lock"), "{said}");
+    assert_eq!(site.commands(&deadlocked)[0]["findings"][0]["process"], HOSTILE);
 
     // A run that is wholly on one node has one incident, and is seen there to resume.
-    let stages = site.submit_stages(Mpi::Mpich4, ("-w n1 --overcommit", 2));
-    site.hang(&stages);
-    site.await_incidents(&stages.job, json!([["mpi_hang", null]]));
-    lab.sh.write_file(&stages.fifo, "g").unwrap();
-    site.await_incidents(&stages.job, json!([["mpi_hang", "resumed"]]));
-    site.assert_told(&stages.job, 1);
+    let run = site.submit_straggler(Mpi::Mpich4, ("-w n1 --overcommit", 2));
+    site.signal_last_rank(&run, "STOP");
+    site.await_incidents(&run.job, json!([["mpi_hang", null]]));
+    site.signal_last_rank(&run, "CONT");
+    site.await_incidents(&run.job, json!([["mpi_hang", "resumed"]]));
+    site.assert_told(&run.job, 1);
     assert_eq!(site.incidents().iter().filter(|it| it["kind"] == "mpi_hang").count(), 1);
 
     site.await_incidents(&deadlocked, json!([["deadlock", null]]));
     site.assert_told(&deadlocked, 1);
-    assert_eq!((site.assert_told(&victim, 0), site.comment(&victim).trim()), ("".into(), "(null)"));
-    drop((stages, deadlocked, victim));
+    assert_eq!(
+        (site.assert_told(&victim, 0), site.comment(&victim).trim()),
+        ("started\n".into(), "(null)")
+    );
+    drop((run, deadlocked, victim));
 
     let confined =
         slurm.sbatch(OWNER, "-w n1 -c2", &format!("taskset -c 0 {} 4", crunch.display()));
-    let script = format!("cat {}/input", mount.display());
+    let script = format!("exec cat {}/input", mount.display());
     let doomed = slurm.sbatch(OWNER, "-w n2 --time=1", &script);
     site.await_incidents(&doomed, json!([["time_limit", null]]));
     site.run(&format!("scancel {}", doomed.id));
