@@ -19,7 +19,7 @@ pub struct Saved<'a> {
 }
 
 /// As JSON spells it.
-pub fn occasion(occasion: Occasion) -> &'static str {
+fn occasion(occasion: Occasion) -> &'static str {
     match occasion {
         Occasion::Hang => "hang",
         Occasion::Confinement => "confinement",

@@ -19,7 +19,7 @@ fn a_users_job_with_a_prolog() {
 
 #[test]
 fn a_users_job_that_nobody_asks_about() {
-    slurm_job::unasked::only_a_hang_is_told_and_it_outlives_the_job(Release::V24_11);
+    slurm_job::unasked::a_hang_is_told_once_and_outlives_the_job(Release::V24_11);
 }
 
 fn start(lab: &Lab, release: Release) -> Slurm<'_> {

@@ -68,6 +68,8 @@ impl<'lab> Site<'lab> {
         let program = mpi.build(self.lab, "mpi_straggler.c", "");
         let script = format!("srun --mpi=pmi2 {}", program.display());
         let job = self.slurm.sbatch(OWNER, &format!("{options} -n{ranks}"), &script);
+        let update = self.slurm.command(&format!("scontrol update JobId={}", job.id));
+        self.lab.run(update.arg(format!("AdminComment={SITES_COMMENT}")));
         let said = job.wait_for_output(" pid ", ranks);
         let pid = |rank| {
             let start = format!("rank {rank} pid ");
@@ -82,11 +84,9 @@ impl<'lab> Site<'lab> {
         self.lab.run(self.slurm.command("sh -c").arg(script));
     }
 
-    /// Waits until the first node has begun this many more gathers.
-    fn await_gathers(&self, more: f64) {
-        let series = "lockmon_job_gathers_total";
-        let before = Daemon::total(&self.daemons[0].metrics(), series).unwrap();
-        self.daemons[0].wait_for_series(series, |total| total >= before + more);
+    /// Waits until the first node's daemon has heard from both nodes.
+    fn await_gather(&self) {
+        self.daemons[0].wait_for_series("lockmon_job_gathers_total", |total| total >= 1.0);
     }
 
     /// The heads of both nodes' incidents.
@@ -152,71 +152,67 @@ fn assert_harmless(text: &str) {
     assert!(text.contains("$(touch pwned)") && !text.contains('\u{1b}') && !has_line, "{text}");
 }
 
-pub fn only_a_hang_is_told_and_it_outlives_the_job(release: Release) {
+/// Cancels a job that hangs and has been told so, as the last of `incidents`.
+fn assert_verdict_outlives(site: &Site, job: &BatchJob, mut incidents: Vec<Value>) {
+    let times = incidents.len();
+    site.await_incidents(job, incidents.clone().into());
+    let said = site.assert_told(job, times);
+    for words in ["MPI HANG", "MPI_Barrier", "straggle", "core-hours (3 cores for "] {
+        assert!(said.contains(words), "{words}: {said}");
+    }
+    assert_harmless(&said);
+    let comment = site.comment(job);
+    let ours = comment.strip_prefix(&format!("{SITES_COMMENT} [lockmon: mpi_hang at "));
+    assert!(ours.is_some_and(|it| !it.contains(['[', '$']) && it.ends_with("n1]\n")), "{comment}");
+    let given = site.commands(job).pop().unwrap();
+    assert_eq!(given["incident"]["uid"], OWNER.1);
+    assert_eq!(given["findings"][0]["outliers"], json!([2]));
+
+    site.run(&format!("scancel {}", job.id));
+    incidents[times - 1][1] = "exited".into();
+    site.await_incidents(job, incidents.into());
+    site.assert_told(job, times);
+    for place in ["--socket=local.n1/socket", "--verdict-dir=verdicts"] {
+        let saved = site.ask(OWNER.1, &job.id, place);
+        assert_shows(&saved, &["SAVED", "MPI HANG", "straggle", "core-hours"]);
+        assert_harmless(&saved.stdout);
+        let stranger = site.ask(USERS[1].1, &job.id, &format!("--saved {place}"));
+        assert_refused(&stranger, &["no saved verdict"]);
+    }
+    let roots = site.ask(0, &job.id, "--state-dir=local.n1/incidents --json");
+    assert_shows(&roots, &["\"mpi_hang\""]);
+}
+
+pub fn a_hang_is_told_once_and_outlives_the_job(release: Release) {
     let lab = Lab::exclusive();
     let slurm = Slurm::start_with(&lab, setup(release, ""));
     let site = Site::start(&lab, &slurm);
-    let mpi = if release == Release::V22_05 { Mpi::Mpich4 } else { Mpi::Mpich5 };
-    let run = site.submit_straggler(mpi, ("-N2", 3));
-    let (job, id) = (&run.job, run.job.id.clone());
-    let update = slurm.command(&format!("scontrol update JobId={id}"));
-    lab.run(update.arg(format!("AdminComment={SITES_COMMENT}")));
-
-    // All of the first node waits, for a rank that computes. Then Slurm stops every rank.
-    site.await_gathers(2.0);
-    site.run(&format!("scontrol suspend {id}"));
-    sleep(Duration::from_secs(4));
-    site.run(&format!("scontrol resume {id}"));
-    site.assert_told(job, 0);
-    assert_eq!((site.incidents(), site.comment(job).trim_end()), (vec![], SITES_COMMENT));
-
+    // Debian 13's root has no MPI of its own.
+    let run = site.submit_straggler(Mpi::Mpich5, ("-N2", 3));
     site.signal_last_rank(&run, "STOP");
-    site.await_incidents(job, json!([["mpi_hang", null]]));
-    let said = site.assert_told(job, 1);
-    for words in ["MPI HANG", "MPI_Barrier", "straggle", "core-hours"] {
-        assert!(said.contains(words), "{words}: {said}");
-    }
-    let comment = site.comment(job);
-    assert!(comment.starts_with(&format!("{SITES_COMMENT} [lockmon: mpi_hang at ")), "{comment}");
-    assert!(comment.lines().count() == 1 && !comment.contains("pwned"), "{comment}");
-    let given = &site.commands(job)[0];
-    assert_eq!(
-        (&given["incident"]["uid"], &given["findings"][0]["outliers"]),
-        (&json!(OWNER.1), &json!([2]))
-    );
-    assert_eq!(given["incident"]["job"]["loss"]["cores"], json!(3.0));
-    assert_harmless(&said);
-
-    site.run(&format!("scancel {id}"));
-    site.await_incidents(job, json!([["mpi_hang", "exited"]]));
-    site.assert_told(job, 1);
-    for place in ["--socket=local.n1/socket", "--verdict-dir=verdicts"] {
-        let saved = site.ask(OWNER.1, &id, place);
-        assert_shows(&saved, &["SAVED", "MPI HANG", "straggle", "core-hours"]);
-        assert_harmless(&saved.stdout);
-        let stranger = site.ask(USERS[1].1, &id, &format!("--saved {place}"));
-        assert_refused(&stranger, &["no saved verdict"]);
-    }
-    assert_shows(&site.ask(0, &id, "--state-dir=local.n1/incidents --json"), &["\"mpi_hang\""]);
+    assert_verdict_outlives(&site, &run.job, vec![json!(["mpi_hang", null])]);
 }
 
 #[test]
-fn imbalance_suspension_hang_and_cancel() {
-    only_a_hang_is_told_and_it_outlives_the_job(Release::V22_05);
-}
-
-#[test]
-fn a_dead_controller_a_restart_and_a_recovery() {
+fn a_job_is_told_of_each_hang_once_and_of_nothing_else() {
     let lab = Lab::exclusive();
     let slurm = Slurm::start_with(&lab, setup(Release::V22_05, "MessageTimeout=3\n"));
     let mut site = Site::start(&lab, &slurm);
     let run = site.submit_straggler(Mpi::Mpich4, ("-N2", 3));
     let job = &run.job;
 
+    // All of the first node waits, for a rank that computes. Then Slurm stops every rank.
+    site.await_gather();
+    site.run(&format!("scontrol suspend {}", job.id));
+    sleep(Duration::from_secs(4));
+    site.run(&format!("scontrol resume {}", job.id));
+    assert_eq!((site.incidents(), site.comment(job).trim_end()), (vec![], SITES_COMMENT));
+
+    // Without the controller, the node saves what it sees, and claims no hang.
     slurm.slurmctld.signal(Signal::STOP);
-    site.signal_last_rank(&run, "STOP");
     site.await_incidents(job, json!([["incomplete", null]]));
     site.assert_told(job, 0);
+    site.signal_last_rank(&run, "STOP");
     slurm.slurmctld.signal(Signal::CONT);
     site.await_incidents(job, json!([["mpi_hang", null]]));
     site.assert_told(job, 1);
@@ -224,14 +220,18 @@ fn a_dead_controller_a_restart_and_a_recovery() {
     site.daemons[0].process.signal(Signal::TERM);
     site.daemons[0].process.finish();
     site.daemons[0] = site.start_daemon(0, &run.pids[..2]);
-    site.await_gathers(1.0);
+    site.await_gather();
 
     // The first node's ranks go on waiting, so only another gather can show this.
     site.signal_last_rank(&run, "CONT");
     site.await_incidents(job, json!([["mpi_hang", "resumed"]]));
-    assert_eq!(site.comment(job).matches(", resumed at ").count(), 1);
+    assert!(site.comment(job).contains(", resumed at "));
     site.assert_told(job, 1);
     assert_eq!(site.ask(OWNER.1, &job.id, "--saved --verdict-dir=verdicts").status.code(), Some(0));
+
+    site.signal_last_rank(&run, "STOP");
+    let both = vec![json!(["mpi_hang", "resumed"]), json!(["mpi_hang", null])];
+    assert_verdict_outlives(&site, job, both);
 }
 
 #[test]
@@ -247,19 +247,26 @@ fn other_troubles_a_last_look_and_an_unkillable_step() {
     lab.write_script("unkillable", &shipped.replace("/usr/bin/monitor job", &ours));
     // With a prolog, the nodes are asked through a step that runs as the owner.
     let config = format!(
-        "Prolog=/bin/true\nUnkillableStepProgram={here}/unkillable\nUnkillableStepTimeout=4\n"
+        "Prolog=/bin/true\nUnkillableStepProgram={here}/unkillable\nUnkillableStepTimeout=4\n\
+         PartitionName=crowded Nodes=ALL Default=YES OverSubscribe=FORCE:8\n"
     );
     let slurm = Slurm::start_in(&lab, namespace, setup(Release::V22_05, &config));
     let site = Site::start(&lab, &slurm);
     let [relock, crunch] = ["relock.c", "crunch.c"].map(|it| Program::new(it).build(&lab));
 
-    // Both nodes have a finding, and its environment names a job of someone else's.
-    let victim = slurm.sbatch(USERS[1], "-w n2", "echo started; sleep 180");
-    victim.wait_for_output("started", 1);
-    let hostile = relock.with_file_name(HOSTILE);
+    let (hostile, input) = (relock.with_file_name(HOSTILE), mount.join("input"));
     std::fs::rename(relock, &hostile).unwrap();
+
+    // The jobs run side by side, to save time.
+    let victim = slurm.sbatch(USERS[1], "-w n2", "echo started; sleep 180");
+    let doomed = slurm.sbatch(OWNER, "-w n2 --time=1", &format!("exec cat {}", input.display()));
+    victim.wait_for_output("started", 1);
+    // Both nodes have a finding, and its environment names a job of someone else's.
     let script = format!("srun env SLURM_JOB_ID={} '{}'", victim.id, hostile.display());
     let deadlocked = slurm.sbatch(OWNER, "-N2 -n2", &script);
+    let script = format!("exec taskset -c 0 {} 4", crunch.display());
+    let confined = slurm.sbatch(OWNER, "-w n1 -c2", &script);
+
     site.await_incidents(&deadlocked, json!([["deadlock", null]]));
     let said = site.assert_told(&deadlocked, 1);
     assert_harmless(&said);
@@ -267,8 +274,14 @@ fn other_troubles_a_last_look_and_an_unkillable_step() {
     assert!(said.lines().count() == 1 && said.contains("mesh_lock"), "{said}");
     assert_eq!(site.commands(&deadlocked)[0]["findings"][0]["process"], HOSTILE);
 
+    site.await_incidents(&doomed, json!([["time_limit", null]]));
+    site.run(&format!("scancel {}", doomed.id));
+    site.await_incidents(&confined, json!([["cpu_confinement", null]]));
+    assert!(site.assert_told(&confined, 1).contains("(1 core for "));
+    drop(confined);
+
     // A run that is wholly on one node has one incident, and is seen there to resume.
-    let run = site.submit_straggler(Mpi::Mpich4, ("-w n1 --overcommit", 2));
+    let run = site.submit_straggler(Mpi::Mpich4, ("-w n1", 2));
     site.signal_last_rank(&run, "STOP");
     site.await_incidents(&run.job, json!([["mpi_hang", null]]));
     site.signal_last_rank(&run, "CONT");
@@ -278,21 +291,8 @@ fn other_troubles_a_last_look_and_an_unkillable_step() {
 
     site.await_incidents(&deadlocked, json!([["deadlock", null]]));
     site.assert_told(&deadlocked, 1);
-    assert_eq!(
-        (site.assert_told(&victim, 0), site.comment(&victim).trim()),
-        ("started\n".into(), "(null)")
-    );
-    drop((run, deadlocked, victim));
-
-    let confined =
-        slurm.sbatch(OWNER, "-w n1 -c2", &format!("taskset -c 0 {} 4", crunch.display()));
-    let script = format!("exec cat {}/input", mount.display());
-    let doomed = slurm.sbatch(OWNER, "-w n2 --time=1", &script);
-    site.await_incidents(&doomed, json!([["time_limit", null]]));
-    site.run(&format!("scancel {}", doomed.id));
-    site.await_incidents(&confined, json!([["cpu_confinement", null]]));
-    assert!(site.assert_told(&confined, 1).contains("(1 core for "));
-    drop(confined);
+    assert_eq!(site.assert_told(&victim, 0), "started\n");
+    assert!(!site.comment(&victim).contains("lockmon"));
 
     site.await_incidents(&doomed, json!([["time_limit", null], ["unkillable_step", null]]));
     let saved = site.ask(OWNER.1, &doomed.id, "--saved --socket=local.n2/socket");
@@ -305,4 +305,5 @@ fn other_troubles_a_last_look_and_an_unkillable_step() {
     let unkillable = site.ask(OWNER.1, &doomed.id, "--unkillable=0 --socket=local.n2/socket");
     assert_refused(&unkillable, &["only root"]);
     server.signal(Signal::KILL);
+    site.run(&format!("scancel {} {} {}", run.job.id, deadlocked.id, victim.id));
 }

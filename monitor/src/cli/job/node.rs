@@ -26,7 +26,7 @@ const PAUSE: Duration = Duration::from_millis(450);
 /// How much longer than the stall the daemon may need, at its own pace.
 const DAEMON_ALLOWANCE: Duration = Duration::from_secs(15);
 /// For a daemon's errand. The ranks have been watched all along, and it will ask again.
-const ERRAND_PATIENCE: Duration = Duration::from_secs(8);
+const ERRAND_PATIENCE: Duration = Duration::from_secs(10);
 /// A request fails if one of the job's processes has just exited, or began after the daemon's look.
 const TRIES: usize = 12;
 

@@ -15,6 +15,7 @@ use monitor_core::job_record::JobRecord;
 pub use recorder::Recorder;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::SystemTime;
 
 /// The format version of an incident's extra fields. Raised only when an older reader would misread
@@ -99,8 +100,8 @@ impl SavedVerdict {
         let (name, kind) = (format!("job{}", record.id), job_record::kind(&record, &report));
         let mut head = Head::new(&name, uid, &name);
         // A job may have several in one second, and a shared folder has those of all its nodes.
-        head.id +=
-            &format!("-{}-{}", plain(job_record::occasion(record.occasion)), plain(&head.node));
+        static SERIAL: AtomicU32 = AtomicU32::new(1);
+        head.id += &format!("-{}-{}", plain(&head.node), SERIAL.fetch_add(1, Ordering::Relaxed));
         (head.kind, head.summary) = (kind.into(), job_record::summary(&record, &report));
         Self { head: Head { job: Some(record), ..head }, report }
     }

@@ -40,7 +40,6 @@ impl Gatherer<'_> {
         let (id, uid) = whose;
         let errand = Errand { job: id, uid, gid: job.allocation.gid.unwrap_or(u32::MAX), offer };
         let subject = Subject::of(Scheduler::Slurm, job.allocation.clone());
-        lock(&self.shared.metrics).jobs.gathers += 1;
         let (mut gathered, mut threads) = (Gathered::default(), Vec::new());
         if let [only] = &subject.nodes[..] {
             let mut report = self.own_part(whose, node)?;
@@ -49,6 +48,7 @@ impl Gatherer<'_> {
         } else {
             gathered = self.ask_nodes(&subject, errand, stall)?;
         }
+        lock(&self.shared.metrics).jobs.gathers += 1;
         let standing = gathered.standing;
         let report = gathered.finish(&format!("job {id}"), &subject.nodes, true)?;
         Ok((Report { threads, ..report }, standing))
