@@ -44,6 +44,16 @@ pub fn encode(node: &str, answer: &Answer) -> Result<String> {
     }
 }
 
+/// About what this much of an answer takes once it is parsed. Two bytes can stand for a whole rank.
+pub fn memory(text: &str) -> usize {
+    let cost = |byte| match byte {
+        b'{' | b'[' => 160,
+        b'"' => 12,
+        _ => 1,
+    };
+    text.bytes().map(cost).sum()
+}
+
 pub fn decode(text: &str) -> Answer {
     serde_json::from_str(text).unwrap_or_else(|error| {
         Err(format!("its answer is malformed ({error}); install the same version on every node"))

@@ -32,18 +32,20 @@ pub struct Failure {
     pub timed_out: bool,
 }
 
-/// In the order of `nodes`, which must differ. `stop` ends the wait early.
+/// In the order of `nodes`, which must differ. `stop` ends the wait early. `max_memory` is what one
+/// answer may take once it is parsed.
 pub fn ask(
     launcher: &Launcher,
     nodes: &[String],
     remote: &[String],
     timeout: Duration,
+    max_memory: usize,
     stop: &AtomicBool,
 ) -> Result<Vec<Result<answer::NodeView, Failure>>> {
     let deadline = Instant::now() + timeout;
     let mut launches = Launches(Vec::new());
     for nodes in nodes.chunks(launcher.nodes_per_command(nodes.len())) {
-        launches.0.push(Launch::start(launcher, nodes, remote).with_context(|| {
+        launches.0.push(Launch::start(launcher, nodes, remote, max_memory).with_context(|| {
             format!("cannot run {} for {}; is it on the PATH?", launcher.program(), nodes[0])
         })?);
     }
@@ -88,14 +90,23 @@ struct Stream {
 }
 
 impl Launch {
-    fn start(launcher: &Launcher, nodes: &[String], remote: &[String]) -> Result<Self> {
+    fn start(
+        launcher: &Launcher,
+        nodes: &[String],
+        remote: &[String],
+        max_memory: usize,
+    ) -> Result<Self> {
         let mut command = launcher.command(nodes, remote)?;
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let pipes =
             [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
         let streams =
             pipes.map(|it| Stream { pipe: it.map(Into::into), unfinished_line: Vec::new() });
-        Ok(Self { child, streams, inbox: Inbox::new(launcher.clone(), nodes) })
+        Ok(Self {
+            child,
+            streams,
+            inbox: Inbox { max_memory, ..Inbox::new(launcher.clone(), nodes) },
+        })
     }
 
     fn is_over(&self) -> bool {
@@ -147,6 +158,7 @@ struct Inbox {
     indexes: HashMap<String, usize>,
     nodes: Vec<NodeOutput>,
     unanswered: usize,
+    max_memory: usize,
     /// Output that is no answer, and names no node.
     message: String,
 }
@@ -154,6 +166,7 @@ struct Inbox {
 #[derive(Default)]
 struct NodeOutput {
     text: String,
+    memory: usize,
     answer: Option<Answer>,
     message: String,
 }
@@ -165,6 +178,7 @@ impl Inbox {
             indexes: nodes.iter().cloned().zip(0..).collect(),
             nodes: nodes.iter().map(|_| NodeOutput::default()).collect(),
             unanswered: nodes.len(),
+            max_memory: usize::MAX,
             message: String::new(),
         }
     }
@@ -181,8 +195,11 @@ impl Inbox {
         if heard.answer.is_some() {
             return;
         }
+        heard.memory += answer::memory(text);
         heard.answer = if text.is_empty() {
             Some(answer::decode(&heard.text))
+        } else if heard.memory > self.max_memory {
+            Some(Err("its answer is too large for the daemon; run `monitor job`".into()))
         } else if text.len() > (MAX_ANSWER_BYTES - heard.text.len()).min(*room) {
             Some(Err("its answer is over 64 MiB, or all together are over 512 MiB".into()))
         } else {
@@ -274,6 +291,14 @@ mod tests {
         let mixed = one.lines().interleave(two.lines()).join("\nbanner\n");
         let output = format!("{}{mixed}\n{}", lines("n3", "odd"), lines("n1", "bad"));
         assert_eq!(hear(Launcher::UnallocatedStep, &output, usize::MAX), ["één", "two"]);
+    }
+
+    #[test]
+    fn a_short_answer_that_would_swell_in_memory_is_refused() {
+        let inbox = Inbox::new(Launcher::Ssh, &["n1".into()]);
+        let (mut inbox, mut room) = (Inbox { max_memory: 100_000, ..inbox }, usize::MAX);
+        inbox.add(&format!("lockmon\tn1\t{}", "{},".repeat(1000)), &mut room);
+        assert!(inbox.outcomes(false).remove(0).is_err_and(|it| it.message.contains("too large")));
     }
 
     #[test]

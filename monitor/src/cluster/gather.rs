@@ -31,6 +31,8 @@ pub struct Method<'a> {
     /// The daemons to ask. Without it, root looks for itself where it can.
     pub socket: Option<PathBuf>,
     pub usual_socket: &'a Path,
+    /// What one node's answer may take in memory, if the job's owner could have made it up.
+    pub max_untrusted_memory: usize,
     /// More flags for each node's part.
     pub flags: Vec<OsString>,
 }
@@ -57,7 +59,8 @@ impl Method<'_> {
             }
             announce(launcher, nodes.len());
             let remote = self.node_command(subject, launcher)?;
-            let outcomes = fan_out::ask(launcher, &nodes, &remote, self.timeout, stop)?;
+            let memory = launcher.owner().map_or(usize::MAX, |_| self.max_untrusted_memory);
+            let outcomes = fan_out::ask(launcher, &nodes, &remote, self.timeout, memory, stop)?;
             for (node, outcome) in std::mem::take(&mut nodes).into_iter().zip(outcomes) {
                 match outcome {
                     Ok(view) => gathered.add(&node, view, launcher.owner()),

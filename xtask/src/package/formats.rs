@@ -95,6 +95,8 @@ fn the_tarball_installs_under_any_prefix_and_keeps_a_configuration() -> Result<(
     let scratch = sh.create_temp_dir()?;
     let (tree, unit) = (scratch.path().join("tree"), "lib/systemd/system/lockmon.service");
     copy(&sh, Path::new("packaging/lockmon.service"), &tree.join("usr").join(unit))?;
+    let script = "share/lockmon/unkillable-step";
+    copy(&sh, Path::new("packaging/unkillable-step"), &tree.join("usr").join(script))?;
     for file in ["usr/bin/monitor", "usr/share/page", "etc/default/lockmon", "etc/lockmon/a.toml"] {
         sh.write_file(tree.join(file), "shipped")?;
     }
@@ -107,6 +109,8 @@ fn the_tarball_installs_under_any_prefix_and_keeps_a_configuration() -> Result<(
     assert_eq!(sh.read_file("root/etc/lockmon/a.toml")?, "the site's");
     assert_eq!(sh.read_file("root/etc/default/lockmon")?, "shipped");
     assert_eq!(sh.read_file("root/opt/lockmon/bin/monitor")?, "shipped");
+    cmd!(sh, "test -x root/opt/lockmon/{script}").quiet().run()?;
+    assert!(sh.read_file(format!("root/opt/lockmon/{script}"))?.contains("exec /opt/lockmon/bin/"));
     let unit = sh.read_file(format!("root/opt/lockmon/{unit}"))?;
     assert!(
         unit.contains("=/opt/lockmon/bin/monitor daemon") && !unit.contains("/usr/bin/monitor")

@@ -137,6 +137,7 @@ impl Arguments {
             timeout: self.timeout.unwrap_or(self.analysis.stall() + ALLOWANCE),
             socket: self.socket.clone(),
             usual_socket: DEFAULT_PATH.as_ref(),
+            max_untrusted_memory: usize::MAX,
             flags: self.analysis.arguments()?,
         };
         method.gather(subject, &*super::stop_flag()?, |launcher, nodes| {

@@ -49,7 +49,7 @@ impl Places<'_> {
     pub fn show_instead(&self, id: &str, error: Error, printing: &Printing) -> Outcome {
         let verdicts = id.parse().map(|job| self.find(job)).unwrap_or_default();
         if verdicts.is_empty() {
-            return Err(error);
+            bail!("{error:#}. This machine has no saved verdict on it that you may read");
         }
         say(format!("the scheduler does not show job {id} as running; this was saved earlier"));
         print(&verdicts, printing)

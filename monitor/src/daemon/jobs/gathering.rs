@@ -12,7 +12,7 @@ use crate::daemon::socket::privacy::Peer;
 use crate::daemon::{Shared, lock};
 use crate::process::identity::sole_credentials;
 use crate::render::types::Report;
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use itertools::Itertools;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -20,6 +20,9 @@ use std::time::Duration;
 
 /// To start a step on each node, and for each node's daemon to answer.
 const TIMEOUT: Duration = Duration::from_secs(45);
+/// So that no job's owner can make the daemon run out of memory. A rank takes about 5 KiB.
+const MAX_NODE_MEMORY: usize = 4 << 20;
+const MAX_JOB_MEMORY: usize = 256 << 20;
 
 pub struct Gatherer<'a> {
     pub socket: Option<&'a Path>,
@@ -62,6 +65,12 @@ impl Gatherer<'_> {
         answer::of_job(&pids, Peer { uid, gid: group.map_or(u32::MAX, |it| it.gid) }, self.shared)
     }
 
+    /// For when the rest cannot be had.
+    pub fn own_part_instead(&self, whose: Whose, node: &Node, cause: &Error) -> Result<Report> {
+        let notes = vec![format!("Only this node was looked at: {cause:#}")];
+        Ok(Report { notes, ..self.own_part(whose, node)? })
+    }
+
     fn ask_nodes(&self, subject: &Subject, errand: Errand, stall: Duration) -> Result<Gathered> {
         let socket = self.socket.context("the daemon has no socket; restart it with --socket")?;
         let flags = [
@@ -73,6 +82,7 @@ impl Gatherer<'_> {
             timeout: TIMEOUT,
             socket: Some(socket.into()),
             usual_socket: socket,
+            max_untrusted_memory: MAX_NODE_MEMORY.min(MAX_JOB_MEMORY / subject.nodes.len().max(1)),
             flags: flags.map(Into::into).into(),
         };
         method.gather(subject, &AtomicBool::new(false), |launcher, nodes| {

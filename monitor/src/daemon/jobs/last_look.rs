@@ -112,8 +112,7 @@ fn look(job: (Whose, &Job), node: &Node, gatherer: &Gatherer, stall: Duration) -
 fn save((id, uid): Whose, report: Result<Report>, node: &Node, gatherer: &Gatherer) {
     let report = report.or_else(|error| {
         lock(&gatherer.shared.metrics).jobs.failed_gathers += 1;
-        let notes = vec![format!("Only this node was looked at: {error:#}")];
-        gatherer.own_part((id, uid), node).map(|part| Report { notes, ..part })
+        gatherer.own_part_instead((id, uid), node, &error)
     });
     match report {
         Ok(report) => {

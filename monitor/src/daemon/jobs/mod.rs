@@ -4,8 +4,10 @@
 
 mod backoff;
 mod delivery;
+mod episode;
 mod episodes;
 mod gathering;
+mod inquiry;
 mod last_look;
 mod outbox;
 mod signs;

@@ -5,6 +5,7 @@ use super::delivery::{self, Attempt};
 use crate::daemon::incidents::{self, Head, SavedVerdict};
 use crate::daemon::reporters::Trouble;
 use crate::daemon::{Shared, lock};
+use crate::process::table;
 use crate::render::escape::printable;
 use monitor_core::job_record::{Channel, Ending, Loss, Witness};
 use std::collections::BTreeMap;
@@ -91,7 +92,9 @@ impl<'a> Outbox<'a> {
         let head = &mut item.verdict.head;
         let Some(job) = head.job.as_mut().filter(|job| job.ending.is_none()) else { return };
         let since = std::mem::replace(&mut item.shown_since, is_shown.then(Instant::now));
-        if let (Some(loss), Some(since), true) = (&mut job.loss, since, is_shown) {
+        // While a job is suspended, its cores are free for others.
+        let costs = is_shown && job.witness.is_some_and(|it| !table::is_stopped(it.pid));
+        if let (Some(loss), Some(since), true) = (&mut job.loss, since, costs) {
             *loss = Loss::new(loss.cores, loss.seconds + since.elapsed().as_secs_f64());
         }
         let Some(ending) = ending else { return };

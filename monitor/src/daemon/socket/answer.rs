@@ -14,6 +14,7 @@ use itertools::Itertools;
 use monitor_core::merge;
 use monitor_core::observation::process::Process;
 use monitor_core::report::answer::Answer;
+use monitor_core::report::scope;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -48,8 +49,9 @@ pub fn of_job(pids: &[u32], reader: Peer, shared: &Shared) -> Result<Report> {
     let is_watched =
         |pid: &u32| group_of(*pid, shared).is_some_and(|it| it.key.kind != GroupKind::Guests);
     let pids = pids.iter().copied().filter(is_watched).filter(|pid| reader.may_see(*pid));
-    let report = reader.redact(ask_groups(pids.collect(), true, shared)?).report;
-    Ok(Report { contention: None, ..report.to_text() })
+    let pids = BTreeSet::from_iter(pids);
+    let report = reader.redact(ask_groups(pids.clone(), true, shared)?).report;
+    Ok(Report { contention: None, ..scope::restrict(report, &pids).to_text() })
 }
 
 fn ask_groups(mut pids: BTreeSet<u32>, all_threads: bool, shared: &Shared) -> Result<Answer> {
