@@ -103,7 +103,7 @@ impl<'lab> Site<'lab> {
     fn await_incidents(&self, job: &BatchJob, wanted: Value) {
         wait_for(&wanted.to_string(), || {
             let heads = self.incidents();
-            let heads = heads.iter().filter(|it| it["job"]["id"].to_string() == job.id);
+            let heads = heads.iter().filter(|it| is_about(it, job));
             let mut sent = heads.clone().map(|it| it["job"]["unsent"] == json!([]));
             let seen = Value::from_iter(heads.map(|it| json!([it["kind"], it["job"]["ending"]])));
             let logs = || format!("{seen}\n{}{}", self.daemons[0].process, self.daemons[1].process);
@@ -115,7 +115,7 @@ impl<'lab> Site<'lab> {
     fn commands(&self, job: &BatchJob) -> Vec<Value> {
         let log = self.lab.sh.read_file("hook.log").unwrap_or_default();
         let all = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        all.filter(|it| it["incident"]["job"]["id"].to_string() == job.id).collect()
+        all.filter(|it| is_about(&it["incident"], job)).collect()
     }
 
     fn comment(&self, job: &BatchJob) -> String {
@@ -138,6 +138,10 @@ impl<'lab> Site<'lab> {
         );
         said
     }
+}
+
+fn is_about(head: &Value, job: &BatchJob) -> bool {
+    head["job"]["id"] == job.id.parse::<u32>().unwrap()
 }
 
 #[track_caller]
