@@ -1,5 +1,6 @@
 //! What a node sends back, as lines that stay whole among other output.
 
+use super::errand::Standing;
 use crate::render::types::Report;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -12,11 +13,13 @@ const PIECE_BYTES: usize = 640;
 /// A node's view of the job, or why it has none.
 pub type Answer = Result<NodeView, String>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct NodeView {
     /// Identifies the process table that was searched. Two names for one machine give the same.
     pub process_table: Option<String>,
     pub report: Report,
+    #[serde(default)]
+    pub standing: Standing,
 }
 
 /// One line of an answer.
@@ -39,6 +42,16 @@ pub fn encode(node: &str, answer: &Answer) -> Result<String> {
         }
         rest = after;
     }
+}
+
+/// About what this much of an answer takes once it is parsed. Two bytes can stand for a whole rank.
+pub fn memory(text: &str) -> usize {
+    let cost = |byte| match byte {
+        b'{' | b'[' => 160,
+        b'"' => 12,
+        _ => 1,
+    };
+    text.bytes().map(cost).sum()
 }
 
 pub fn decode(text: &str) -> Answer {
