@@ -1,6 +1,7 @@
 //! Where a thread stands in relation to MPI, by its stack.
 
 use super::standard::{call_of, is_library, may_block};
+use super::torch;
 use crate::observation::ranks::Position;
 use crate::observation::stack::{Frame, Stack};
 use crate::report::job::Step;
@@ -17,6 +18,9 @@ const CLOCKS: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
 const THREAD_POOLS: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 
 pub fn position(stack: &Stack, preloaded: &[String]) -> Position {
+    if let Some(position) = torch::position(stack) {
+        return position;
+    }
     let frames = &stack.frames[..];
     let is_mpi = |frame: &Frame| is_library(frame) || call_of(frame).is_some();
     let Some(first_own) = frames.iter().position(|it| !is_system(it) && !is_mpi(it)) else {
@@ -57,9 +61,17 @@ pub fn position(stack: &Stack, preloaded: &[String]) -> Position {
 /// The stack as a user thinks of it: their own functions, and MPI calls by their standard names.
 pub fn path(stack: &Stack, preloaded: &[String]) -> Vec<Step> {
     let frames = &stack.frames;
-    let end = frames.iter().position(|it| it.function.as_deref() == Some("main"));
+    let end = frames.iter().position(|it| it.function.as_deref() == Some("main") && !it.python);
     let frames = &frames[..end.map_or(frames.len(), |main| main + 1)];
-    let own = |frame: &&Frame| call_of(frame).is_some() || !is_library(frame) && !is_system(frame);
+    // In Python, the native frames above a call are only bindings.
+    let in_python = frames.iter().any(|frame| frame.python);
+    let is_binding = |it: &Frame| in_python && !it.python || torch::is_package(it);
+    let own =
+        |it: &&Frame| call_of(it).is_some() || !is_library(it) && !is_system(it) && !is_binding(it);
+    let torch_call = match torch::position(stack) {
+        Some(Position::Blocking { call, .. }) => Some(Step { function: call, ..Step::default() }),
+        _ => None,
+    };
     let skipped = match position(stack, preloaded) {
         Position::Blocking { hosting: false, .. } | Position::Polling(_) => {
             frames.iter().position(|frame| call_of(frame).is_some()).unwrap_or(0)
@@ -87,7 +99,7 @@ pub fn path(stack: &Stack, preloaded: &[String]) -> Vec<Step> {
         true => Ok(outer),
         false => Err((inner, outer)),
     });
-    merged.take(MAX_STEPS).collect()
+    torch_call.into_iter().chain(merged).take(MAX_STEPS).collect()
 }
 
 /// It sleeps, yields, or reads the clock, as a loop that waits does.

@@ -1,5 +1,6 @@
 //! Ranks that are alike, and those that are not.
 
+use super::standard::is_call;
 use crate::form::Form;
 use crate::observation::ranks::{Communicator, Transfer};
 use crate::report::job::{Job, Rank, RankState, Step};
@@ -12,7 +13,7 @@ pub fn alike<F: Form>(job: &Job<F>) -> Vec<Vec<&Rank<F>>> {
         // A rank that is on the move is at some other line by now.
         let by_line = !matches!(rank.state, RankState::Computing | RankState::Polling);
         let lines = rank.threads.iter().flat_map(|it| &it.path).filter(|_| by_line);
-        let lines = lines.skip_while(|it| !it.function.starts_with("MPI_")).map(|it| &it.source);
+        let lines = lines.skip_while(|it| !is_call(&it.function)).map(|it| &it.source);
         let state = Some(rank.state).filter(|state| *state != RankState::Progressing);
         (state.unwrap_or(RankState::Waiting), functions(rank), lines.collect::<BTreeSet<_>>())
     });

@@ -14,6 +14,9 @@ const LAUNCHERS: [(&str, &str, &str); 6] = [
     ("PMI_ID", "PMI_SIZE", "MPI_LOCALNRANKS"),
     ("PMIX_RANK", "PMIX_SIZE", "PMIX_LOCAL_SIZE"),
 ];
+/// Other programs use such names too, so they count only beside `TORCH_RUN`.
+const TORCHRUN: (&str, &str, &str) = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE");
+const TORCH_RUN: &str = "TORCHELASTIC_RUN_ID";
 const RUN_VARIABLES: [&str; 5] =
     ["PALS_APID", "PMIX_NAMESPACE", "I_MPI_HYDRA_UUID", "MPIRUN_ID", "PMI_KVSNAME"];
 /// Programs that carry a rank's variables without being one. A suffix after a dot is ignored.
@@ -52,7 +55,8 @@ pub fn identify(clues: &Clues) -> Option<Membership> {
         .unzip();
 
     let is_launcher = is_launcher(&clues.program);
-    let launched = LAUNCHERS.iter().find(|(rank, ..)| number(rank).is_some());
+    let torchrun = is_under_torchrun(environment).then_some(&TORCHRUN);
+    let launched = torchrun.into_iter().chain(&LAUNCHERS).find(|(rank, ..)| number(rank).is_some());
     let in_step = number("SLURM_STEP_ID").is_some();
     let rank = match launched {
         Some((rank, ..)) => number(rank),
@@ -67,7 +71,10 @@ pub fn identify(clues: &Clues) -> Option<Membership> {
     let tasks = number("SLURM_STEP_NUM_TASKS").or(number("SLURM_NTASKS")).filter(|_| by_srun);
     let local_tasks = environment.get("SLURM_GTIDS").filter(|_| by_srun);
     let step = text("SLURM_STEP_ID").filter(|_| by_srun).map(|step| format!("step {step}"));
-    let run = step.or_else(|| RUN_VARIABLES.into_iter().find_map(text));
+    // The ID is "none" unless the user gives one.
+    let torch_run =
+        text(TORCH_RUN).zip(text("MASTER_PORT")).map(|(id, port)| format!("{port}-{id}"));
+    let run = torch_run.or(step).or_else(|| RUN_VARIABLES.into_iter().find_map(text));
 
     let member = Membership {
         scheduler: scheduler.map(String::from),
@@ -88,13 +95,20 @@ pub fn identify(clues: &Clues) -> Option<Membership> {
 /// Whether it is worth looking for an MPI library and a launcher.
 pub fn claims_a_rank(environment: &Environment) -> bool {
     let names = LAUNCHERS.iter().map(|(rank, ..)| *rank).chain(["SLURM_PROCID"]);
-    names.into_iter().any(|name| environment.contains_key(name))
+    names.chain([TORCH_RUN]).any(|name| environment.contains_key(name))
+}
+
+pub fn is_under_torchrun(environment: &Environment) -> bool {
+    environment.contains_key(TORCH_RUN)
 }
 
 /// What a rank shares with its wrappers and its children, and not with its launcher.
 pub fn rank_variables(environment: &Environment) -> Vec<Option<&String>> {
     let names = LAUNCHERS.iter().flat_map(|(rank, _, local)| [*rank, *local]);
-    names.chain(["SLURM_PROCID", "SLURM_STEP_ID"]).map(|name| environment.get(name)).collect()
+    names
+        .chain(["SLURM_PROCID", "SLURM_STEP_ID", TORCH_RUN])
+        .map(|name| environment.get(name))
+        .collect()
 }
 
 fn is_launcher(program: &str) -> bool {

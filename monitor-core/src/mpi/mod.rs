@@ -9,4 +9,5 @@ pub mod progress;
 pub mod runs;
 pub mod signatures;
 pub mod standard;
+pub mod torch;
 pub mod waits;

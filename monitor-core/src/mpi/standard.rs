@@ -1,5 +1,6 @@
 //! What the MPI standard calls things, and which code belongs to an MPI library.
 
+use super::torch;
 use crate::observation::stack::Frame;
 
 /// Calls that return at once, each with the index of the argument that gets a positive result
@@ -55,7 +56,7 @@ pub fn standard_name(function: &str) -> Option<String> {
 
 /// The MPI call that a frame is. A program's own `mpi_setup` is none.
 pub fn call_of(frame: &Frame) -> Option<String> {
-    let function = frame.function.as_deref()?;
+    let function = frame.function.as_deref().filter(|_| !frame.python)?;
     let name = standard_name(function)?;
     let is_spelt_as_c = function.trim_start_matches('P') == name;
     (is_spelt_as_c || is_library(frame)).then_some(name)
@@ -63,8 +64,9 @@ pub fn call_of(frame: &Frame) -> Option<String> {
 
 pub fn is_library(frame: &Frame) -> bool {
     let function = frame.function.as_deref().unwrap_or_default();
-    frame.module.as_deref().is_some_and(is_library_file)
-        || INTERNAL_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+    !frame.python
+        && (frame.module.as_deref().is_some_and(is_library_file)
+            || INTERNAL_PREFIXES.iter().any(|prefix| function.starts_with(prefix)))
 }
 
 pub fn is_library_file(name: &str) -> bool {
@@ -72,12 +74,19 @@ pub fn is_library_file(name: &str) -> bool {
     LIBRARIES.split_whitespace().any(|prefix| name.starts_with(prefix)) || name.contains("-fi.so")
 }
 
+/// Whether a step of a rank's path is a call to its library.
+pub fn is_call(function: &str) -> bool {
+    function.starts_with("MPI_") || function.starts_with(torch::PREFIX)
+}
+
 pub fn may_block(call: &str) -> bool {
     POLLS.iter().all(|(poll, _)| *poll != call) && !LOCAL.iter().any(|it| call.starts_with(it))
 }
 
 pub fn is_collective(call: &str) -> bool {
-    is_among(COLLECTIVES, call) || call.starts_with("MPI_File_") && call.ends_with("_all")
+    is_among(COLLECTIVES, call)
+        || torch::is_collective(call)
+        || call.starts_with("MPI_File_") && call.ends_with("_all")
 }
 
 /// Whether making this call is a sign of life.

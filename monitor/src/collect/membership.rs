@@ -4,6 +4,7 @@ use crate::process::address_space::AddressSpace;
 use crate::process::environment;
 use crate::symbols::Symbols;
 use monitor_core::mpi::identity::{self, Clues};
+use monitor_core::mpi::torch;
 use monitor_core::observation::job::Membership;
 
 /// How a process was started, beyond what a report shows.
@@ -27,7 +28,14 @@ pub fn read(
         preloaded: environment::preloaded(&clues.environment),
         name: name.into(),
     };
-    let has_mpi =
-        identity::claims_a_rank(&clues.environment) && symbols.lookup(space, "PMPI_Init").is_some();
-    Some((launch, identity::identify(&Clues { has_mpi, ..clues })))
+    Some((launch, identify(symbols, space, clues)))
+}
+
+/// Adds to `clues` whether the process has a library to communicate with.
+pub fn identify(symbols: &mut Symbols, space: &AddressSpace, clues: Clues) -> Option<Membership> {
+    let has_torch = || space.mappings.iter().any(|it| torch::is_library_file(it.file_name()));
+    let has_mpi = identity::is_under_torchrun(&clues.environment) && has_torch()
+        || identity::claims_a_rank(&clues.environment)
+            && symbols.lookup(space, "PMPI_Init").is_some();
+    identity::identify(&Clues { has_mpi, ..clues })
 }

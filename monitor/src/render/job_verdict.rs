@@ -7,6 +7,7 @@ use super::{lock_verdict, locks, subjects, words};
 use itertools::Itertools;
 use monitor_core::form::Wording;
 use monitor_core::mpi::groups;
+use monitor_core::mpi::torch;
 use monitor_core::report::batch_facts::Limit;
 use monitor_core::report::job::{HangKind, RankState};
 use monitor_core::report::verdict::{RankDifference, StarvedHolder};
@@ -66,7 +67,11 @@ pub fn mpi_hang(
         "find the branch that sent the outliers another way; keep this report, then cancel the job."
     };
     let quiet = words::seconds(finding.blocked_seconds);
-    let summary = format!("{}: no MPI call has completed in {quiet}", subjects::run(job));
+    let mut calls =
+        job.ranks.iter().flat_map(|rank| &rank.threads).filter_map(|it| it.call.as_ref());
+    let library =
+        if calls.any(|it| it.starts_with(torch::PREFIX)) { "torch.distributed" } else { "MPI" };
+    let summary = format!("{}: no {library} call has completed in {quiet}", subjects::run(job));
     Wording { summary, advice: advice.into(), explanation }
 }
 
