@@ -1,7 +1,9 @@
-//! Builds the kernel programs from source, for `probes` to embed.
+//! Builds the kernel programs from source, for `probes` to embed, and the word list of `anonymize`.
 
 #[path = "build/prerequisites.rs"]
 mod prerequisites;
+#[path = "build/words.rs"]
+mod words;
 
 use anyhow::{Context, Result, ensure};
 use std::env;
@@ -12,6 +14,7 @@ const TARGET: &str = "bpfel-unknown-none";
 
 fn main() -> Result<()> {
     println!("cargo:rerun-if-changed=../monitor-ebpf");
+    words::write(&PathBuf::from(env::var("OUT_DIR")?).join("words.txt"))?;
     let tools = prerequisites::Tools {
         rustc: env::var_os("RUSTC").context("RUSTC is not set; build with cargo")?,
         bpf_linker: "bpf-linker".into(),

@@ -20,7 +20,7 @@ use crate::report::job::Job;
 use crate::report::recent::Recent;
 use crate::report::{Report, VERSION, contention, scope, threads};
 use crate::rules::lock_order::Suppressions;
-use crate::rules::{self, cpu_confinement, crash, lock_order, mpi_hang};
+use crate::rules::{self, core_file, cpu_confinement, crash, lock_order, mpi_hang};
 use crate::thresholds::Thresholds;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -103,9 +103,19 @@ impl Engine {
             (self.snapshot, self.ledger, self.arrivals, self.arrival) = Default::default();
         }
         self.track_processes(&seen);
-        self.counted_from.get_or_insert(seen.at);
+        let counted = seen.at.saturating_sub(*self.counted_from.get_or_insert(seen.at));
+        let since_look = seen.at.saturating_sub(self.snapshot.seen.at).min(counted);
+        self.contention.timeline.extend_to(counted);
         seen.notes.iter().for_each(|note| self.notes.add(note));
-        seen.events.counters.iter().for_each(|it| self.contention.add_counters(it));
+        for it in &seen.events.counters {
+            self.contention.add_counters(it);
+            self.contention.timeline.add(
+                it.lock,
+                it.waits.total,
+                it.waits.longest.max(since_look),
+                counted,
+            );
+        }
         for (site, weight) in &seen.events.samples {
             self.contention.add_sample(site.clone(), *weight);
         }
@@ -151,6 +161,9 @@ impl Engine {
 
     /// The report on the processes as they are now.
     pub fn inspection(&self) -> Report {
+        if self.snapshot.seen.is_core {
+            return self.report(self.ledger.all());
+        }
         // A waiter that wakes now and then can be missing from any one look.
         self.report(if self.findings.is_empty() {
             self.ledger.open()
@@ -197,8 +210,13 @@ impl Engine {
             long_hold_seconds: self.settings.thresholds.long_hold.as_secs_f64(),
             threads: threads::group(&self.snapshot, self.settings.thresholds),
             contention: None,
+            core: self
+                .snapshot
+                .seen
+                .is_core
+                .then(|| core_file::facts(&self.snapshot, self.settings.thresholds)),
             jobs: self.jobs().cloned().collect(),
-            node: Some(self.snapshot.seen.node.clone()),
+            node: Some(self.snapshot.seen.node.clone()).filter(|_| !self.snapshot.seen.is_core),
             silent_nodes: Vec::new(),
             notes: self.notes().into_iter().chain(self.losses()).collect(),
         }

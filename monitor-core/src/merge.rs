@@ -28,6 +28,11 @@ pub fn combine<F: Form>(reports: Vec<Report<F>>) -> Report<F> {
         merged.processes.extend(report.processes);
         merged.findings.extend(report.findings);
         merged.notes.extend(report.notes);
+        if let Some(core) = report.core {
+            let all = merged.core.get_or_insert_default();
+            all.held.extend(core.held);
+            all.ranks.extend(core.ranks);
+        }
         merged.long_hold_seconds = merged.long_hold_seconds.max(report.long_hold_seconds);
         report
             .contention

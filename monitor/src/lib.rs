@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` maps the modules and states what each must not know. The crate is internal.
 
+pub mod anonymize;
 pub mod cli;
 pub mod cluster;
 pub mod collect;

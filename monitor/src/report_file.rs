@@ -6,7 +6,7 @@ use monitor_core::report::VERSION;
 use serde::Deserialize;
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -65,6 +65,15 @@ impl Output {
             anyhow!("cannot write {}: {error}; choose another path", path.display())
         })?;
         Ok(Self { file, path: path.into() })
+    }
+
+    /// Leaves the file as it is, or absent.
+    pub fn check(path: &Path) -> Result<()> {
+        match std::fs::symlink_metadata(path) {
+            Ok(found) if found.file_type().is_fifo() => Ok(()),
+            Ok(_) => Self::open(path).map(drop),
+            Err(_) => Self::open(path).and_then(|_| Ok(std::fs::remove_file(path)?)),
+        }
     }
 
     pub fn write(mut self, bytes: &[u8]) -> Result<()> {

@@ -39,13 +39,18 @@ impl<H: Host> Session<H> {
     }
 }
 
-/// The report that the command which made a capture gave, and whether the capture ended before it.
-pub fn replay(path: &Path) -> Result<(Report, bool)> {
-    let replay = Replay::open(path)?;
-    let header = replay.header.clone();
-    let mut session = Session::new(replay, header.settings);
-    while !session.is_over() {
-        session.step(Detail::AllThreads)?;
+impl Session<Replay> {
+    pub fn replay(path: &Path) -> Result<Self> {
+        let replay = Replay::open(path)?;
+        let settings = replay.header.settings.clone();
+        Ok(Self::new(replay, settings))
     }
-    Ok((header.command.report(&session.engine), session.host.ended_at_limit))
+
+    /// The report that the command which made the capture gave.
+    pub fn finish(&mut self) -> Result<Report> {
+        while !self.is_over() {
+            self.step(Detail::AllThreads)?;
+        }
+        Ok(self.host.header.command.report(&self.engine))
+    }
 }

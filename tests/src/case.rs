@@ -1,7 +1,9 @@
 //! The usual test: run a program, and compare the monitor's view with the program's own.
 
+use std::collections::BTreeSet;
+
 use crate::{
-    CAPTURE, Daemon, Lab, Mode, Program, Subject, check, outlast_long_hold, python,
+    CAPTURE, Daemon, Lab, Mode, Program, Report, Subject, Truth, check, outlast_long_hold, python,
     watch_past_long_hold,
 };
 
@@ -88,6 +90,41 @@ impl Case {
             python::assert_frames_equal_py_spys(&lab, subject.pid(), &reports[1]);
         }
         assert!(subject.is_running(), "the program died: {}", *subject);
+    }
+
+    /// Looks at the core that `gcore` has taken, as an ordinary user, once the process is gone.
+    pub fn core(self) {
+        self.core_with(check);
+    }
+
+    /// The same, for a program whose trouble one instant cannot prove.
+    pub fn core_unproven(self) {
+        self.core_with(|report, truth| {
+            report.assert_no_finding();
+            let held = report.json["core"]["held"].as_array().unwrap();
+            let tids = |role: &str| {
+                BTreeSet::from_iter(
+                    held.iter()
+                        .flat_map(|it| it[role].as_array().unwrap())
+                        .map(|it| it["tid"].as_u64().unwrap() as u32),
+                )
+            };
+            assert_eq!(
+                &tids("holders") | &tids("waiters"),
+                &truth.ids("culprit") | &truth.ids("victim"),
+                "{report}"
+            );
+        });
+    }
+
+    fn core_with(self, check: impl Fn(&Report, &Truth)) {
+        let lab = (self.open_lab)();
+        let subject = self.start(&lab);
+        subject.play(self.variant);
+        let (core, truth) = (lab.gcore(subject.pid()), subject.truth(Mode::Late));
+        drop(subject);
+        let inspect = lab.unprivileged(lab.monitor_path()).args(["inspect", "--json", "--core"]);
+        check(&Report::of(&lab.finish(inspect.arg(core))), &truth);
     }
 
     /// Records every lock call from the start.

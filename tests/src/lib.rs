@@ -4,6 +4,7 @@
 //! has [`check`] compare that with the [`Truth`] that the subject stated.
 
 mod batch_job;
+mod browser;
 mod case;
 mod component;
 mod daemon;
@@ -26,6 +27,7 @@ mod truth;
 mod turns;
 
 pub use batch_job::BatchJob;
+pub use browser::Browser;
 pub use case::Case;
 pub use component::{COMPONENTS, Component};
 pub use daemon::Daemon;

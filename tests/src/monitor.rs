@@ -1,6 +1,7 @@
 //! Running the monitor.
 
 use std::ops::Deref;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
@@ -89,6 +90,31 @@ impl Lab {
         let process = self.start(command);
         process.wait_for_line("watching");
         Recording(process)
+    }
+
+    /// Has `gcore` save a process, in a file that anyone may read.
+    pub fn gcore(&self, pid: u32) -> PathBuf {
+        let (core, pid) = (self.path(format!("core.{pid}")), pid.to_string());
+        // Reading no symbols saves most of gdb's time.
+        self.run(
+            cmd!(self.sh, "gdb -nx -batch --readnever -p {pid} -ex")
+                .arg(format!("gcore {}", core.display())),
+        );
+        self.run(cmd!(self.sh, "chmod a+r {core}"));
+        core
+    }
+
+    /// The core that the kernel writes into the lab's folder, once `process` has died.
+    #[track_caller]
+    pub fn kernel_core(&self, process: &Process) -> PathBuf {
+        let pattern = self.sh.read_file("/proc/sys/kernel/core_pattern").unwrap();
+        assert!(
+            pattern.starts_with("core"),
+            "needs a kernel.core_pattern of `core`, not {pattern}"
+        );
+        assert!(process.finish().status.core_dumped(), "no core was written: {process}");
+        let mut files = self.sh.read_dir(".").unwrap().into_iter();
+        files.find(|it| it.file_name().unwrap().to_string_lossy().starts_with("core")).unwrap()
     }
 
     /// An option that hides libc's debug symbols.

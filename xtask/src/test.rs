@@ -10,11 +10,14 @@ use crate::{build, packages, root};
 const DEBIAN_PACKAGES: &[&str] = &[
     "binutils",
     "bpftool",
+    "chromium-driver",
     "curl",
     "debuginfod",
     "default-jdk-headless",
     "dwz",
+    "fonts-dejavu-core",
     "g++",
+    "gdb",
     "gfortran",
     "golang-github-google-pprof-dev",
     "iproute2",
@@ -23,10 +26,12 @@ const DEBIAN_PACKAGES: &[&str] = &[
     "libmpich-dev",
     "libopenmpi-dev",
     "libpython3.11",
+    "lz4",
     "make",
     "mpich",
     "munge",
     "musl-tools",
+    "node-typescript",
     "nodejs",
     "openmpi-bin",
     "openssh-client",
@@ -46,6 +51,7 @@ const DEBIAN_PACKAGES: &[&str] = &[
     "sysbench",
     "tmux",
     "xz-utils",
+    "zstd",
 ];
 
 /// The build and the test run select the same crates, so that features resolve alike and
@@ -55,7 +61,7 @@ pub const SELECTION: &[&str] =
 
 const SUDO_RUNNER: &str = concat!(
     r#"target.'cfg(unix)'.runner = ["sudo", "--preserve-env="#,
-    r#"MONITOR,DYNAMIC_MONITOR,GLIBC,MPI,PYTHON_RELEASE,LOOKS,CYCLES,LOAD_SECONDS,SAVE_CAPTURES,RUST_BACKTRACE"]"#
+    r#"MONITOR,DYNAMIC_MONITOR,GLIBC,MPI,PYTHON_RELEASE,LOOKS,CYCLES,LOAD_SECONDS,SAVE_CAPTURES,SCREENSHOTS,RUST_BACKTRACE"]"#
 );
 
 /// Every target but the end-to-end tests.

@@ -133,8 +133,14 @@ impl WaitGraph {
     }
 
     fn add_thread(&mut self, snapshot: &Snapshot, thresholds: Thresholds, thread: &Thread) {
-        let (from, overdue) =
-            (Node::Thread(thread.id), snapshot.waited(thread.id) >= thresholds.long_hold);
+        let from = Node::Thread(thread.id);
+        // At one instant, only a wait with no timeout is known to last.
+        let is_timed = matches!(
+            thread.wait,
+            Some(Wait::End { timed: true, .. } | Wait::Lock(LockWait { timed: true, .. }))
+        );
+        let overdue = snapshot.waited(thread.id) >= thresholds.long_hold
+            && !(snapshot.seen.is_core && is_timed);
         let awaited = match &thread.wait {
             Some(Wait::End { thread, timed, .. }) => Some((Node::Thread(*thread), *timed)),
             Some(Wait::Lock(wait)) => {

@@ -1,5 +1,6 @@
 //! Running totals: how long each lock was waited for and held, and which code is behind that.
 
+use super::timeline::Timeline;
 use crate::observation::events::{LockCounters, Site, Weight};
 use crate::observation::ids::LockId;
 use indexmap::IndexMap;
@@ -13,6 +14,7 @@ pub struct Contention {
     pub locks: BTreeMap<LockId, LockCounters>,
     /// In the order first seen, so that equal weights rank the same in a replay.
     pub sites: IndexMap<Site, Weight>,
+    pub timeline: Timeline,
     /// Counters and samples that did not fit.
     pub dropped: u64,
 }

@@ -7,3 +7,4 @@ pub mod notes;
 pub mod orders;
 pub mod overload;
 pub mod snapshot;
+pub mod timeline;

@@ -1,7 +1,7 @@
 //! A process's last moment.
 
 use super::ids::{Access, ThreadId};
-use super::lock::Label;
+use super::lock::{Evidence, Label};
 use super::process::Process;
 use super::stack::Stack;
 use super::thread::Work;
@@ -15,7 +15,7 @@ pub struct Crash {
     pub signal: Signal,
     /// The one that took the signal comes first.
     pub threads: Vec<LastThread>,
-    /// Whether the uprobes were on, without which no hold is known.
+    /// Whether holds were looked for: by the uprobes, or in a core.
     pub holds_traced: bool,
 }
 
@@ -26,6 +26,9 @@ pub struct Signal {
     pub address: Option<u64>,
     /// Set if another process sent it, to the sender's ID as the target sees it.
     pub sender: Option<u32>,
+    /// What glibc printed as it aborted, such as a failed assertion. Only a core has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +44,13 @@ pub struct LastThread {
 pub struct LastHold {
     pub label: Label,
     pub access: Access,
+    #[serde(default = "observed")]
+    pub known: Evidence,
+    /// A core shows neither of these.
     pub held: Duration,
-    pub taken_at: Arc<Stack>,
+    pub taken_at: Option<Arc<Stack>>,
+}
+
+fn observed() -> Evidence {
+    Evidence::Observed
 }

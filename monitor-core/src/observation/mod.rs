@@ -44,6 +44,9 @@ pub struct Observation {
     pub node: String,
     /// BPF has just been loaded, so the earlier looks are coarser and are to be forgotten.
     pub starts_over: bool,
+    /// It is of a core file: one instant, which proves no duration.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_core: bool,
     pub processes: BTreeMap<u32, Process>,
     /// A capture lists the threads and the locks separately.
     #[serde(skip)]

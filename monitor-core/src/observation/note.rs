@@ -57,6 +57,23 @@ pub enum Note {
         version: u32,
         mismatch: bool,
     },
+    CoreCutShort {
+        bytes: u64,
+    },
+    /// Programs and libraries that a core names.
+    CoreFiles {
+        trouble: FileTrouble,
+        paths: Vec<String>,
+    },
+    /// The process was killed to get the core.
+    CoreOnRequest {
+        signal: String,
+        sender: Option<u32>,
+    },
+    /// A core was searched for held locks. `limit`: only so many bytes of it.
+    CoreLockSearch {
+        limit: Option<u64>,
+    },
     TooManyProcesses {
         limit: u32,
     },
@@ -94,6 +111,15 @@ pub enum UnreadablePython {
     FreeThreaded,
     /// Its memory does not fit its release.
     Layout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileTrouble {
+    Missing,
+    OtherBuild,
+    /// The core has no build ID for it, so the file is used unchecked.
+    Unchecked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 
 pub mod callers;
 pub mod ending;
+pub mod held;
 pub mod mutex;
 pub mod runtimes;
 pub mod rwlock;

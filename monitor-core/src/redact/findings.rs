@@ -7,7 +7,8 @@ use crate::observation::process::Process;
 use crate::observation::resource::Object;
 use crate::report::batch_facts::BatchFacts;
 use crate::report::finding::{
-    Candidate, Finding, HoldFacts, LockFacts, OrderFacts, SlowSection, ThreadFacts, WantFacts,
+    Candidate, Finding, HoldFacts, LockFacts, Needs, OrderFacts, SlowSection, ThreadFacts,
+    WantFacts,
 };
 use crate::report::scope;
 use crate::report::verdict::{StallCause, StarvedHolder, Verdict};
@@ -126,9 +127,10 @@ impl Reader<'_> {
 
     fn thread(&self, thread: &ThreadFacts) -> ThreadFacts {
         let want = |it: &WantFacts| public!(WantFacts from it: access, seconds, timed, polled; lock: self.lock_ref(&it.lock));
+        let awaits = self.resources(&thread.awaits);
         public!(ThreadFacts from thread: id, name, process, stack;
             doing: thread.doing.as_ref().map(|doing| self.activity(doing)),
-            awaits: self.resources(&thread.awaits), work: facts::work(&thread.work),
+            needs: Needs::of(&awaits), awaits: awaits, work: facts::work(&thread.work),
             holds: thread.holds.iter().map(|hold| self.hold(hold)).collect(),
             wants: thread.wants.as_ref().map(want),
         )

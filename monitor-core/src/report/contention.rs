@@ -16,6 +16,7 @@ use std::time::Duration;
 
 /// Rows kept in each table.
 pub const MAX_ROWS: usize = 1000;
+const MAX_TIMELINES: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -24,6 +25,9 @@ pub struct Ranking<F: Form = Typed> {
     /// An estimate of the target's time that the uprobes took.
     #[serde(rename = "uprobe_cost_seconds")]
     pub uprobe_seconds: f64,
+    /// Of each lock's `wait_timeline`.
+    #[serde(default)]
+    pub timeline_step_seconds: f64,
     /// Exact, for the waits and holds that ended during the recording. Python's locks have only an estimate of the time waited.
     pub locks: Vec<LockRow<F>>,
     /// Releasers, each charged with the time that others waited during its hold.
@@ -61,6 +65,9 @@ pub struct LockRow<F: Form = Typed> {
     /// The waits of at least so many microseconds, and less than twice that.
     #[serde(default)]
     pub wait_histogram: Vec<(u64, u64)>,
+    /// The seconds waited in each step of the recording. Only for the worst locks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wait_timeline: Vec<f64>,
 }
 
 /// Estimated from `samples` sampled stacks.
@@ -112,10 +119,15 @@ impl<F: Form> LockRow<F> {
 }
 
 pub fn rank(contention: &Contention, recorded: Duration, uprobe_cost: Duration) -> Ranking {
+    let mut locks = lock_rows(contention);
+    for row in locks.iter_mut().take(MAX_TIMELINES) {
+        row.wait_timeline = contention.timeline.of(row.label.id, recorded);
+    }
     Ranking {
+        timeline_step_seconds: contention.timeline.step().as_secs_f64(),
         recorded_seconds: recorded.as_secs_f64(),
         uprobe_seconds: uprobe_cost.as_secs_f64(),
-        locks: lock_rows(contention),
+        locks,
         blame: site_rows(contention, Role::Releaser),
         waiters: site_rows(contention, Role::Waiter),
         holds: site_rows(contention, Role::Holder),
@@ -160,6 +172,7 @@ pub fn lock_row(figures: &LockCounters) -> LockRow {
         hold_p99_seconds: holds.quantile(0.99).as_secs_f64(),
         hold_max_seconds: holds.longest.as_secs_f64(),
         wait_histogram: waits.octaves(),
+        wait_timeline: Vec::new(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Copies what a finding needs out of the snapshot, so that it can stand alone.
 
-use super::finding::{HoldFacts, LockFacts, LockRef, ThreadFacts, WantFacts};
+use super::finding::{HoldFacts, LockFacts, LockRef, Needs, ThreadFacts, WantFacts};
 use crate::history::snapshot::Snapshot;
 use crate::observation::activity::Activity;
 use crate::observation::ids::{LockId, ThreadId};
@@ -41,12 +41,14 @@ pub fn thread(snapshot: &Snapshot, id: ThreadId, holds: Vec<HoldFacts>) -> Threa
             polled: wait.polled,
         })
     });
+    let awaits = resources(thread);
     ThreadFacts {
         id,
         name: thread.name.clone(),
         process,
         doing: thread.doing.clone(),
-        awaits: resources(thread),
+        needs: Needs::of(&awaits),
+        awaits,
         work: thread.work.clone(),
         stack: thread.stack.clone(),
         holds,

@@ -3,13 +3,13 @@
 use super::batch_facts::BatchFacts;
 use super::verdict::Verdict;
 use crate::form::{Form, Text, Typed};
-use crate::observation::activity::Activity;
+use crate::observation::activity::{Activity, ProcessRef};
 use crate::observation::crash::Signal;
 use crate::observation::ids::{Access, LockId, ThreadId};
 use crate::observation::lock::{Clue, Evidence, Label, Presence, WhyUnknown};
 use crate::observation::lock_name::LockName;
 use crate::observation::process::Process;
-use crate::observation::resource::Resource;
+use crate::observation::resource::{Resource, Wakers};
 use crate::observation::stack::Stack;
 use crate::observation::thread::Work;
 use serde::de::DeserializeOwned;
@@ -80,11 +80,42 @@ pub struct ThreadFacts<F: Form = Typed> {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaits: Vec<F::Phrase<Resource>>,
     #[serde(flatten)]
+    pub needs: Needs,
+    #[serde(flatten)]
     pub work: Work<F>,
     pub stack: Option<Arc<Stack>>,
     /// Only the locks that someone waits for.
     pub holds: Vec<HoldFacts<F>>,
     pub wants: Option<WantFacts<F>>,
+}
+
+/// The IDs of those who could end a thread's `awaits`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Needs {
+    #[serde(rename = "needs_threads", default, skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<u32>,
+    #[serde(rename = "needs_processes", default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<u32>,
+}
+
+impl Needs {
+    const MAX_IDS: usize = 16;
+
+    pub fn of(awaits: &[Resource]) -> Self {
+        let threads = awaits.iter().flat_map(|it| match &it.wakers {
+            Wakers::Threads { threads, .. } => &threads[..],
+            _ => &[],
+        });
+        let processes =
+            awaits.iter().flat_map(Resource::parties).filter_map(|it| match it.process {
+                ProcessRef::Named { pid, .. } => Some(pid),
+                ProcessRef::Withheld => None,
+            });
+        Self {
+            threads: threads.map(|it| it.tid).take(Self::MAX_IDS).collect(),
+            processes: processes.take(Self::MAX_IDS).collect(),
+        }
+    }
 }
 
 /// Refers to a lock's label.

@@ -3,6 +3,7 @@
 pub mod answer;
 pub mod batch_facts;
 pub mod contention;
+pub mod core_file;
 pub mod evidence;
 pub mod finding;
 pub mod job;
@@ -36,6 +37,9 @@ pub struct Report<F: Form = Typed> {
     /// Only from a recording.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contention: Option<contention::Ranking<F>>,
+    /// Only from core files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub core: Option<core_file::CoreFacts<F>>,
     /// The MPI runs that were seen, hung or not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<Job<F>>,

@@ -17,7 +17,7 @@ use itertools::Itertools;
 pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds, findings: &mut Vec<Finding>) {
     let signal = |id: &ThreadId| match snapshot.seen.threads.get(id)?.ending.as_ref()? {
         Ending::FatalSignal(name) => {
-            Some(Signal { name: name.clone(), address: None, sender: None })
+            Some(Signal { name: name.clone(), address: None, sender: None, message: None })
         }
         Ending::Exit { .. } => None,
     };

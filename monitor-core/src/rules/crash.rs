@@ -2,7 +2,7 @@
 
 use super::common;
 use crate::observation::crash::{Crash, LastHold, LastThread};
-use crate::observation::lock::{Evidence, Presence};
+use crate::observation::lock::Presence;
 use crate::report::finding::{Finding, HoldFacts, Kind, LockFacts, LockRef, ThreadFacts};
 use crate::report::verdict::Verdict;
 use itertools::Itertools;
@@ -44,9 +44,9 @@ fn hold(hold: &LastHold) -> HoldFacts {
         lock: LockRef::to(&hold.label),
         access: hold.access,
         seconds: hold.held.as_secs_f64(),
-        known: Evidence::Observed,
+        known: hold.known,
         presence: Presence::Alive,
-        taken_at: Some(hold.taken_at.clone()),
+        taken_at: hold.taken_at.clone(),
         leaked: false,
     }
 }

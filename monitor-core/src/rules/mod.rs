@@ -5,6 +5,7 @@ mod cannot_end;
 mod closed_wait;
 mod common;
 mod convoy;
+pub mod core_file;
 pub mod cpu_confinement;
 pub mod crash;
 mod deadlock;
@@ -33,6 +34,7 @@ use std::time::Duration;
 pub fn evaluate(snapshot: &Snapshot, thresholds: Thresholds) -> Vec<Finding> {
     let mut findings: Vec<Finding> = blocked_groups::find(snapshot, thresholds)
         .iter()
+        .filter(|group| !snapshot.seen.is_core || core_file::proves(snapshot, group))
         .map(|group| match group.cause {
             Cause::Cycle(_) => deadlock::explain(snapshot, group),
             Cause::Closed(_, kind) => closed_wait::explain(snapshot, group, kind),

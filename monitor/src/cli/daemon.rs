@@ -1,7 +1,8 @@
 //! `monitor daemon`
 
 use super::Outcome;
-use super::flags::{Analysis, Probing, print};
+use super::flags::{Analysis, Probing};
+use super::output::print;
 use crate::daemon::config::{Config, Settings};
 use crate::daemon::{self, incidents, socket, web};
 use crate::probes;

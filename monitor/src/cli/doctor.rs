@@ -1,9 +1,13 @@
 //! `monitor doctor`
 
 use super::Outcome;
-use super::flags::print;
-use crate::doctor::{self, Status};
+use super::output::print;
+use crate::daemon::socket::{DEFAULT_PATH, client};
+use crate::doctor::{self, Daemon, Status};
 use crate::render::escape::json_line;
+use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,10 +29,21 @@ pub struct Arguments {
     /// Print the checks as JSON
     #[arg(long)]
     json: bool,
+    /// Where the daemon listens, to ask what it watches
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_PATH)]
+    socket: PathBuf,
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
-    let checkup = doctor::examine()?;
+    // A daemon that was killed leaves its socket behind.
+    let is_absent = UnixStream::connect(&arguments.socket)
+        .is_err_and(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused));
+    let daemon = match (!is_absent).then(|| client::watched(&arguments.socket)) {
+        None => Daemon::Absent,
+        Some(Ok(targets)) => Daemon::Running { targets },
+        Some(Err(error)) => Daemon::Unknown { cause: error.to_string() },
+    };
+    let checkup = doctor::examine(daemon)?;
     if arguments.json {
         print(&json_line(&checkup)?)?;
     } else {

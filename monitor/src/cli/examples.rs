@@ -19,12 +19,25 @@ pub fn of(command: &str) -> &'static [Example] {
             ("List every thread's stack", "sudo monitor inspect --pid 4117 --threads"),
             ("Keep the evidence", "sudo monitor inspect --pid 4117 --json > hang.json"),
             ("Keep every observation", "sudo monitor inspect --pid 4117 --capture hang.capture"),
+            ("Explain a core file", "monitor inspect --core core.4117"),
+            (
+                "The same on another machine",
+                "monitor inspect --core core.4117 --sysroot ./node-root",
+            ),
+            (
+                "Make a page for a ticket",
+                "sudo monitor inspect --pid 4117 --html hang.html --anonymize",
+            ),
         ],
         "record" => &[
             ("Watch a daemon for a minute", "sudo monitor record --pid 4117 --duration 1m"),
             ("Check a program's lock order", "sudo monitor record --deep --budget off -- ./server"),
             ("Save the report", "sudo monitor record --pid 4117 --output busy.json"),
             ("Save a flame graph's input", "sudo monitor record --pid 4117 --folded busy.folded"),
+            (
+                "Draw waiting over time, and blame",
+                "sudo monitor record --pid 4117 --html busy.html",
+            ),
         ],
         "top" => &[
             ("List this node's daemons and jobs, worst first", "sudo monitor top"),
@@ -48,10 +61,12 @@ pub fn of(command: &str) -> &'static [Example] {
             ("Allow for a job with long exchanges", "sudo monitor job 4711 --stall 2m"),
             ("Read what the daemons saved of your job", "monitor job 4711 --saved"),
             ("Keep the evidence", "sudo monitor job 4711 --json > job.json"),
+            ("Draw the ranks", "sudo monitor job 4711 --html job.html"),
         ],
         "incidents" => &[
             ("List them", "sudo monitor incidents"),
             ("Show the latest", "sudo monitor incidents last"),
+            ("Make a page of it", "sudo monitor incidents last --html incident.html"),
             ("Read a copy from another host", "monitor incidents --state-dir ./lockmon"),
         ],
         "show" => &[
@@ -61,6 +76,10 @@ pub fn of(command: &str) -> &'static [Example] {
         "replay" => &[
             ("Diagnose again from a capture", "monitor replay hang.capture"),
             ("Turn a capture into a report", "monitor replay hang.capture --json > hang.json"),
+            (
+                "Make a copy to send on",
+                "monitor replay hang.capture --anonymize --capture sent.capture",
+            ),
         ],
         "doctor" => &[("See what works on this machine", "sudo monitor doctor")],
         _ => &[],

@@ -1,24 +1,20 @@
-//! Flags that several commands share.
+//! The flags that say how to look.
 
+use crate::collect::tools::Tools;
 use crate::daemon::config::{Overrides, Settings};
-use crate::host::capture::Writer;
 use crate::host::live::{self, LiveHost};
 use crate::probes::{self, Level, WaitSource};
-use crate::render::escape::json_line;
-use crate::render::text;
-use crate::render::types::Report;
 use crate::session::Session;
+use crate::symbols::Symbols;
 use crate::workloads::Profiles;
 use crate::{symbols, units};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use monitor_core::capture::Command;
 use monitor_core::engine::EngineSettings;
 use monitor_core::report::finding::Kind;
 use monitor_core::thresholds::Thresholds;
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const LONG_HOLD: Duration = Duration::from_secs(5);
@@ -69,23 +65,6 @@ pub struct Probing {
     suppress: Vec<String>,
 }
 
-#[derive(Args)]
-pub struct Printing {
-    /// Print the report as JSON
-    #[arg(long)]
-    pub json: bool,
-    /// List every thread with its whole stack
-    #[arg(long)]
-    pub threads: bool,
-}
-
-#[derive(Args)]
-pub struct Capturing {
-    /// Also save every observation, so that `monitor replay` gives the same report anywhere
-    #[arg(long, value_name = "FILE")]
-    pub capture: Option<PathBuf>,
-}
-
 #[derive(Clone, Copy)]
 struct Budget(Option<f64>);
 
@@ -101,11 +80,7 @@ impl Analysis {
         }
         super::raise_descriptor_limit();
         let thresholds = Thresholds { long_hold: self.long_hold(), stall: self.stall() };
-        let symbols = symbols::Options {
-            debug_dirs: self.debug_dir,
-            debuginfod: self.debuginfod,
-            helper: None,
-        };
+        let symbols = self.symbol_options();
         let profiles = Profiles::load(&self.profile)?;
         let options = live::Options {
             probes,
@@ -120,6 +95,24 @@ impl Analysis {
             samples_ranks: !self.ignores_ranks,
         };
         Ok(Session::new(LiveHost::start(pids, options)?, settings))
+    }
+
+    /// For reading cores. A `sysroot` may hold its machine's debug files.
+    pub fn tools(&self, sysroot: Option<&Path>) -> Result<Tools> {
+        super::raise_descriptor_limit();
+        let mut options = self.symbol_options();
+        if let Some(root) = sysroot.filter(|_| self.debug_dir.is_empty()) {
+            options.debug_dirs = vec![root.join("usr/lib/debug"), "/usr/lib/debug".into()];
+        }
+        Ok(Tools::new(Symbols::start(options)?, Profiles::load(&self.profile)?))
+    }
+
+    fn symbol_options(&self) -> symbols::Options {
+        symbols::Options {
+            debug_dirs: self.debug_dir.clone(),
+            debuginfod: self.debuginfod,
+            helper: None,
+        }
     }
 
     pub fn long_hold(&self) -> Duration {
@@ -202,36 +195,6 @@ impl Probing {
             suppress: self.suppress.clone(),
             ..Overrides::default()
         }
-    }
-}
-
-impl Capturing {
-    pub fn start(&self, session: &mut Session, command: Command) -> Result<()> {
-        let create = |path| Writer::create(path, command, session.engine.settings());
-        session.capture = self.capture.as_deref().map(create).transpose()?;
-        Ok(())
-    }
-
-    pub fn finish(capture: Option<Writer>) -> Result<()> {
-        if capture.map(Writer::finish).transpose()? == Some(true) {
-            super::say("the capture reached its size limit, so it ends before the report does");
-        }
-        Ok(())
-    }
-}
-
-impl Printing {
-    pub fn print(&self, report: &Report) -> Result<()> {
-        let text = if self.json { json_line(report)? } else { text::render(report, self.threads) };
-        print(&text)
-    }
-}
-
-pub fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        // The reader has had enough, as `head` does.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot print the report"),
     }
 }
 

@@ -1,10 +1,11 @@
 //! `monitor incidents`
 
-use super::flags::{Printing, print};
+use super::output::{Printing, print};
 use super::{Outcome, say};
 use crate::daemon::incidents::{DEFAULT_FOLDER, Head, store, text};
 use crate::render::escape::json_line;
-use anyhow::{Context, Result, anyhow};
+use crate::render::html::Part;
+use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -21,7 +22,12 @@ pub struct Arguments {
 
 pub fn run(Arguments { id, state_dir, printing }: Arguments) -> Outcome {
     let Some(id) = id else {
-        let heads = Vec::from_iter(saved(&state_dir)?.into_iter().map(|(_, head)| head));
+        ensure!(
+            printing.html.is_none(),
+            "a page shows one incident; name it, as in `monitor incidents last --html FILE`"
+        );
+        let heads = printing
+            .prepare(Vec::from_iter(saved(&state_dir)?.into_iter().map(|(_, head)| head)))?;
         if heads.is_empty() && !printing.json {
             say(format!("no incident in {}", state_dir.display()));
         }
@@ -30,6 +36,12 @@ pub fn run(Arguments { id, state_dir, printing }: Arguments) -> Outcome {
     };
     let is_file = id.contains(['/', '.']);
     let incident = store::load(&if is_file { id.into() } else { find(&id, &state_dir)? })?;
+    let incident = printing.prepare(incident)?;
+    printing.save_page(&[Part {
+        report: &incident.report,
+        heading: text::heading(&incident.head),
+        history: &incident.history,
+    }])?;
     if printing.json {
         print(&json_line(&incident)?)?;
     } else {

@@ -1,9 +1,11 @@
 //! `monitor inspect`
 
 use super::daemon_flags::DaemonFlags;
-use super::flags::{Analysis, Capturing, Printing, print};
-use super::{Outcome, say};
+use super::flags::Analysis;
+use super::output::{Capturing, Printing, print};
+use super::{Outcome, core_files, progress, say};
 use crate::collect::detail::Detail;
+use crate::host::core_file::Files;
 use crate::probes::{self, INTERACTIVE, Level};
 use crate::process::{clock, table};
 use crate::render::convert::ToText;
@@ -14,6 +16,7 @@ use anyhow::{Result, ensure};
 use monitor_core::capture::Command;
 use monitor_core::engine::Pending;
 use monitor_core::observation::thread::State;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -30,8 +33,13 @@ const FEW_THREADS: i64 = 200;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A process to explain; may be repeated
-    #[arg(long, short, required = true, value_delimiter = ',')]
+    #[arg(long, short, required_unless_present = "core", value_delimiter = ',')]
     pid: Vec<u32>,
+    /// Explain core files instead, plain or compressed. This needs no root
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["pid", "tree", "bpf", "socket"])]
+    core: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// Also look at their descendants
     #[arg(long)]
     tree: bool,
@@ -49,6 +57,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
+    arguments.printing.check()?;
+    if !arguments.core.is_empty() {
+        let Arguments { core, files, analysis, capturing, printing, .. } = &arguments;
+        return core_files::inspect(core, files, analysis, capturing, printing);
+    }
     let descendants = if arguments.tree { table::descendants(&arguments.pid) } else { Vec::new() };
     let living = descendants.iter().filter(|pid| table::is_alive(**pid));
     let pids = arguments.pid.iter().chain(living).copied().collect();
@@ -72,16 +85,16 @@ pub fn run(arguments: Arguments) -> Outcome {
         && threads.map(|stat| stat.num_threads).sum::<i64>() <= FEW_THREADS;
     let mut session = analysis.watch(&arguments.pid, probes, &[])?;
     descendants.into_iter().for_each(|pid| session.host.add(pid));
-    arguments.capturing.start(&mut session, Command::Inspect)?;
+    arguments.capturing.start(&mut session, Command::Inspect, &arguments.printing)?;
     let report = examine(&mut session)?;
     let pids = words::list(&arguments.pid, 3);
     ensure!(
         !session.is_over(),
         "pid {pids} exited while it was being inspected; use `monitor record` to watch a process to its end"
     );
-    arguments.printing.print(&report)?;
+    let reports = arguments.printing.publish(vec![report])?;
     Capturing::finish(session.capture.take())?;
-    super::outcome([&report])
+    super::outcome(&reports)
 }
 
 /// Looks for as long as it takes to decide about what is under way.
@@ -94,6 +107,7 @@ pub(super) fn examine(session: &mut Session) -> Result<Report> {
         look_twice(session)?;
     }
     let stop = super::stop_flag()?;
+    progress::set("watching");
     let waited = await_waits(session, &stop)? | await_jobs(session, &stop)?;
     if waited {
         session.step(Detail::AllThreads)?;
@@ -157,7 +171,9 @@ fn await_jobs(session: &mut Session, stop: &AtomicBool) -> Result<bool> {
 }
 
 /// In words, the ranking follows the threads rather than taking their place.
-fn print_with_history(mut report: Report, printing: &Printing) -> Outcome {
+fn print_with_history(report: Report, printing: &Printing) -> Outcome {
+    let mut report = printing.prepare(report)?;
+    printing.save_page(&[(&report).into()])?;
     let ranking = report.contention.take_if(|_| !printing.json);
     printing.print(&report)?;
     print(&ranking.as_ref().map(text::render_ranking).unwrap_or_default())?;

@@ -1,5 +1,6 @@
 //! The command line: one file for each command, wiring only.
 
+mod core_files;
 mod daemon;
 mod daemon_flags;
 mod doctor;
@@ -10,6 +11,8 @@ mod incidents;
 mod inspect;
 mod job;
 mod launch;
+mod output;
+mod progress;
 mod record;
 mod replay;
 mod show;
@@ -51,7 +54,7 @@ enum LogFormat {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Explain a process as it is now, even one that hung last night
+    /// Explain a process as it is now, even one that hung last night, or from its core file
     Inspect(inspect::Arguments),
     /// Watch for a while, then report findings and who causes contention
     Record(record::Arguments),
@@ -76,6 +79,19 @@ enum Command {
     Generate(generate::Arguments),
 }
 
+impl Command {
+    /// What a terminal shows if the command takes long.
+    fn status(&self) -> Option<&'static str> {
+        match self {
+            Self::Inspect(_) | Self::Record(_) => Some("reading threads and symbols"),
+            Self::Job(_) => Some("asking the scheduler"),
+            Self::Incidents(_) | Self::Show(_) | Self::Replay(_) => Some("reading"),
+            Self::Doctor(_) => Some("trying each feature"),
+            Self::Top(_) | Self::Daemon(_) | Self::SymbolHelper | Self::Generate(_) => None,
+        }
+    }
+}
+
 /// Whether anything was found.
 type Outcome = Result<bool>;
 
@@ -91,6 +107,7 @@ pub fn main() -> ExitCode {
             LogFormat::Json => logs.json().flatten_event(true).init(),
         }
     }
+    command.status().into_iter().for_each(progress::set);
     let outcome = match command {
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Record(arguments) => record::run(arguments),
@@ -104,6 +121,7 @@ pub fn main() -> ExitCode {
         Command::SymbolHelper => crate::symbols::serve().map(|()| false),
         Command::Generate(arguments) => generate::run(arguments),
     };
+    progress::end();
     match outcome {
         Ok(found) => ExitCode::from(u8::from(found)),
         Err(error) => {
@@ -124,7 +142,7 @@ fn definition() -> clap::Command {
 
 /// Progress goes to stderr, and is not worth failing over.
 fn say(line: impl AsRef<str>) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(line.as_ref()));
+    let _ = progress::hidden(|| writeln!(std::io::stderr(), "{}", printable(line.as_ref())));
 }
 
 /// Set once the user or the system asks us to stop.

@@ -1,8 +1,9 @@
 //! `monitor record`
 
-use super::flags::{Analysis, Capturing, Printing, Probing};
+use super::flags::{Analysis, Probing};
 use super::launch::Launch;
-use super::{Outcome, say};
+use super::output::{Capturing, Printing};
+use super::{Outcome, progress, say};
 use crate::collect::detail::Detail;
 use crate::probes::INTERACTIVE;
 use crate::render::convert::ToText;
@@ -14,7 +15,7 @@ use anyhow::Result;
 use monitor_core::capture::Command;
 use monitor_core::ledger::Change;
 use std::ffi::OsString;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -60,6 +61,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
+    arguments.printing.check()?;
     let open = |path: &Option<PathBuf>| path.as_deref().map(Output::open).transpose();
     let files = [open(&arguments.output)?, open(&arguments.pprof)?, open(&arguments.folded)?];
     let launch = (!arguments.command.is_empty())
@@ -68,10 +70,12 @@ pub fn run(arguments: Arguments) -> Outcome {
     let pids = launch.as_ref().map_or(arguments.pid, |launch| vec![launch.child.id()]);
     let stop = super::stop_flag()?;
     let mut session = arguments.probing.watch(&pids, arguments.analysis, INTERACTIVE)?;
-    arguments.capturing.start(&mut session, Command::Record)?;
+    arguments.capturing.start(&mut session, Command::Record, &arguments.printing)?;
     // Before the command runs, so that the report names it however soon it exits.
     let first_changes = session.step(Detail::Locks)?;
     say(format!("watching pid {}; Ctrl-C ends the recording", words::list(&pids, 4)));
+    // A command that we start has the terminal to itself.
+    launch.iter().for_each(|_| progress::end());
     launch.as_mut().map(Launch::release).transpose()?;
 
     let started = Instant::now();
@@ -91,15 +95,19 @@ pub fn run(arguments: Arguments) -> Outcome {
         progress.show(&session, &changes, started.elapsed());
     }
     session.step(Detail::AllThreads)?;
-    progress.erase();
 
-    let (report, capture) = (session.engine.recording().to_text(), session.capture.take());
+    let report = arguments.printing.prepare(session.engine.recording().to_text())?;
+    let capture = session.capture.take();
+    if progress.on_terminal {
+        progress::set("removing the probes");
+    }
     let ranking = report.contention.clone().unwrap_or_default();
     drop(session);
     if let Some(launch) = &mut launch {
         tell_fate(launch)?;
     }
     arguments.printing.print(&report)?;
+    arguments.printing.save_page(&[(&report).into()])?;
     let [output, pprof, folded] = files;
     output.map(|file| file.write(&serde_json::to_vec(&report)?)).transpose()?;
     pprof.map(|file| file.write(&profiles::pprof(&ranking)?)).transpose()?;
@@ -125,7 +133,6 @@ struct Progress {
 
 impl Progress {
     fn show(&mut self, session: &Session, changes: &[Change], elapsed: Duration) {
-        self.erase();
         for change in changes {
             if let Change::Opened(finding) = change {
                 say(finding_text::headline(&finding.to_text()));
@@ -134,23 +141,16 @@ impl Progress {
         let waits: u64 =
             session.engine.contention().locks.values().map(|lock| lock.waits.count()).sum();
         let line = format!(
-            "{}: {}, {}, {} open",
-            words::duration(elapsed),
+            "{}, {}, {} open",
             words::count(session.engine.snapshot().seen.threads.len(), "thread"),
             words::count(waits as usize, "contended wait"),
             words::count(session.engine.ledger().open().len(), "finding"),
         );
         if self.on_terminal {
-            let _ = write!(std::io::stderr(), "{line}");
+            progress::set(line);
         } else if self.logged.elapsed() >= LOG_PERIOD {
             self.logged = Instant::now();
-            say(line);
-        }
-    }
-
-    fn erase(&self) {
-        if self.on_terminal {
-            let _ = write!(std::io::stderr(), "\r\x1b[K");
+            say(format!("{}: {line}", words::duration(elapsed)));
         }
     }
 }

@@ -1,9 +1,10 @@
 //! `monitor replay`
 
-use super::flags::Printing;
+use super::output::{Capturing, Printing};
 use super::{Outcome, say};
 use crate::render::convert::ToText;
-use crate::session;
+use crate::session::Session;
+use anyhow::ensure;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -12,15 +13,28 @@ pub struct Arguments {
     #[arg(value_name = "FILE")]
     file: PathBuf,
     #[command(flatten)]
+    capturing: Capturing,
+    #[command(flatten)]
     printing: Printing,
 }
 
-pub fn run(arguments: Arguments) -> Outcome {
-    let (report, ended_at_limit) = session::replay(&arguments.file)?;
-    if ended_at_limit {
+pub fn run(Arguments { file, capturing, printing }: Arguments) -> Outcome {
+    let is_same = |copy: &PathBuf| {
+        copy.canonicalize().is_ok_and(|it| file.canonicalize().is_ok_and(|own| own == it))
+    };
+    ensure!(
+        !capturing.capture.as_ref().is_some_and(is_same),
+        "that would overwrite {}; give --capture another path",
+        file.display()
+    );
+    let mut session = Session::replay(&file)?;
+    let command = session.host.header.command;
+    capturing.start(&mut session, command, &printing)?;
+    let report = session.finish()?.to_text();
+    if session.host.ended_at_limit {
         say("this capture reached its size limit, and lacks what the command saw after that");
     }
-    let report = report.to_text();
-    arguments.printing.print(&report)?;
-    super::outcome([&report])
+    let reports = printing.publish(vec![report])?;
+    Capturing::finish(session.capture.take())?;
+    super::outcome(&reports)
 }

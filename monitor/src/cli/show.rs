@@ -1,7 +1,7 @@
 //! `monitor show`
 
 use super::Outcome;
-use super::flags::Printing;
+use super::output::Printing;
 use crate::render::verdict::wording;
 use crate::report_file;
 use anyhow::Result;
@@ -23,8 +23,5 @@ pub fn run(arguments: Arguments) -> Outcome {
     if merge::belong_together(&reports) {
         reports = vec![merge::merge(reports, Vec::new(), wording)];
     }
-    for report in &reports {
-        arguments.printing.print(report)?;
-    }
-    super::outcome(&reports)
+    super::outcome(&arguments.printing.publish(reports)?)
 }

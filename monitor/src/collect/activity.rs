@@ -91,7 +91,11 @@ fn doing_asleep(look: &mut Look, id: ThreadId, thorough: bool) -> Activity {
         Some(details) => details,
         None => {
             let call = Call {
-                memory: Memory { tid: id.tid, ..memory },
+                memory: if memory.core().is_some() {
+                    memory
+                } else {
+                    Memory { tid: id.tid, ..memory }
+                },
                 sample: state.sample.as_deref(),
                 search: thorough.then_some((&look.tools.open_files, look.seen.at)),
                 libc,

@@ -5,7 +5,6 @@ use super::detail::Detail;
 use super::look::Look;
 use super::stacks;
 use super::thread_state::StackSample;
-use crate::process::table;
 use anyhow::Result;
 use itertools::Itertools;
 use monitor_core::observation::ids::{Access, LockId, LockKind, ThreadId};
@@ -63,7 +62,7 @@ pub fn find_candidates(look: &mut Look, wanted: &BTreeMap<LockId, AwaitedLock>) 
             && all_wait
             && strong.is_empty()
             && weak.is_empty()
-            && table::is_fork(want.waiter.pid)
+            && look.targets.get(&want.waiter.pid).is_some_and(|it| it.memory().is_fork())
         {
             lock.why_unknown = Some(WhyUnknown::CopiedByFork);
         }

@@ -7,6 +7,7 @@ use crate::process::threads;
 use itertools::Itertools;
 use monitor_core::observation::crash::{Crash, LastHold, LastThread, Signal};
 use monitor_core::observation::ids::{Access, ThreadId};
+use monitor_core::observation::lock::Evidence;
 use monitor_core::observation::note::Note;
 use monitor_ebpf::events::{CrashRecord, kind};
 use monitor_ebpf::holds::mode;
@@ -38,7 +39,13 @@ pub fn assemble(
             };
             let label = target.label(tools, piece.hold.address, kind_of(piece.hold.mode));
             let held = Duration::from_nanos(end.at.saturating_sub(piece.hold.since));
-            thread.holds.push(LastHold { label, access, held, taken_at: stack });
+            thread.holds.push(LastHold {
+                label,
+                access,
+                known: Evidence::Observed,
+                held,
+                taken_at: Some(stack),
+            });
         }
     }
     if threads.len() >= MAX_CRASH_THREADS as usize {
@@ -48,20 +55,21 @@ pub fn assemble(
     threads.sort_by_key(|(_, thread)| thread.id.tid != fatal.header.tid);
     Some(Crash {
         process: target.process.clone(),
-        signal: signal(fatal),
+        signal: signal(fatal.signal, fatal.code, fatal.source, fatal.inner_pid),
         threads: threads.into_iter().map(|(_, thread)| thread).collect(),
         holds_traced: fatal.traced != 0,
     })
 }
 
-fn signal(fatal: &CrashRecord) -> Signal {
-    let name = signal_hook::low_level::signal_name(fatal.signal as i32);
+/// `source` is the address that faulted, or starts with the sender's PID.
+pub fn signal(number: u32, code: i32, source: u64, own_pid: u32) -> Signal {
+    let name = signal_hook::low_level::signal_name(number as i32);
     // A positive code comes from the kernel; `SI_KERNEL` itself has no address.
-    let is_fault = fatal.code > 0 && fatal.code != libc::SI_KERNEL;
-    let sender = Some(fatal.source as u32).filter(|pid| fatal.code <= 0 && *pid != fatal.inner_pid);
+    let is_fault = code > 0 && code != libc::SI_KERNEL;
     Signal {
-        name: name.map_or(format!("signal {}", fatal.signal), String::from),
-        address: is_fault.then_some(fatal.source),
-        sender,
+        name: name.map_or(format!("signal {number}"), String::from),
+        address: is_fault.then_some(source),
+        sender: Some(source as u32).filter(|pid| code <= 0 && *pid != own_pid),
+        message: None,
     }
 }

@@ -35,6 +35,10 @@ pub fn resolve(
     let wakers = match lock {
         _ if let Some(runners) = runners => runners,
         _ if kind == IdleWait::Python(PythonWait::Signal) => Wakers::Unknown,
+        _ if look.targets.get(&id.pid)?.is_core() => match is_shared {
+            true => Wakers::Unknown,
+            false => parties::in_core(look.seen.processes.get(&id.pid)?),
+        },
         LockId::Shared { device, inode, .. } if is_shared => {
             parties::sharers(look, id.pid, (device, inode), is_anonymous, since)
         }

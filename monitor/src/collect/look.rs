@@ -58,7 +58,34 @@ pub struct PartyState {
     pub asleep_since: Time,
 }
 
-impl Look<'_> {
+impl<'a> Look<'a> {
+    pub fn new(
+        tools: &'a mut Tools,
+        targets: &'a mut BTreeMap<u32, Target>,
+        detail: Detail,
+        resolve_after: Duration,
+    ) -> Self {
+        let (seen, needed, tried, screened, ending_checks, retries) = Default::default();
+        let (connections, parties, holders, runners, recheck_at) = Default::default();
+        Self {
+            tools,
+            targets,
+            detail,
+            seen,
+            needed,
+            tried,
+            screened,
+            resolve_after,
+            ending_checks,
+            retries,
+            connections,
+            parties,
+            holders,
+            runners,
+            recheck_at,
+        }
+    }
+
     pub fn sample(&self, id: ThreadId) -> Option<Arc<StackSample>> {
         self.targets.get(&id.pid)?.threads.get(&id.tid)?.sample.clone()
     }

@@ -5,6 +5,7 @@
 mod activity;
 mod awaited_lock;
 mod candidates;
+pub mod core_file;
 pub mod cpu_use;
 mod crashes;
 mod daemon_work;

@@ -92,7 +92,11 @@ fn find_owner(
         }
     };
     let holder = |thread, presence| Ok(Holder { presence, ..Holder::alive(thread, access, known) });
+    let memory = look.targets.get(&pid).ok_or(WhyUnknown::OwnerUnreadable)?.memory();
     let alive = match id {
+        LockId::Shared { .. } if memory.core().is_some() => {
+            Some(look.thread_known_as(pid, tid).ok_or(WhyUnknown::OwnerUnreadable)?)
+        }
         LockId::Shared { .. } => sharer_known_as(look, id, tid)?,
         _ => look.thread_known_as(pid, tid),
     };
@@ -107,7 +111,8 @@ fn find_owner(
         }
         Some(thread) => holder(thread, Presence::Alive),
         None => {
-            match ancestor_thread(pid, tid).filter(|_| matches!(id, LockId::Private { .. })) {
+            match ancestor_thread(memory.pid, tid).filter(|_| matches!(id, LockId::Private { .. }))
+            {
                 Some(thread) => holder(thread, Presence::InForkParent),
                 // Which process a dead owner of a shared lock was in is not recorded.
                 None if matches!(id, LockId::Shared { .. }) => {

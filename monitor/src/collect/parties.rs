@@ -11,6 +11,8 @@ use crate::process::threads::{self, Reading};
 use crate::process::{clock, freezer, table};
 use itertools::Itertools;
 use monitor_core::Time;
+use monitor_core::observation::activity::ProcessRef;
+use monitor_core::observation::process::Process;
 use monitor_core::observation::resource::{Party, Wakers};
 use monitor_core::observation::thread::State;
 use std::time::Duration;
@@ -121,6 +123,15 @@ pub fn sharers(
         Listing { at, cost: clock::now() - at, is_complete: rustix::process::geteuid().is_root() };
     look.tools.sharers.insert(file, (listing, pids.clone()));
     wakers(look, pids, listing.is_complete)
+}
+
+/// A core does not say which signals its process catches.
+pub fn in_core(process: &Process) -> Wakers {
+    let process = ProcessRef::Named { pid: process.pid, name: process.name.clone() };
+    Wakers::Processes {
+        parties: vec![Party { process, has_handler: true, ..Party::default() }],
+        is_complete: true,
+    }
 }
 
 pub fn has_handler(tid: u32) -> bool {

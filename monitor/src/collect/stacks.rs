@@ -85,6 +85,28 @@ pub fn capture(look: &mut Look, threads: impl IntoIterator<Item = ThreadId>) -> 
     Ok(())
 }
 
+/// For threads that cannot move, as those of a core.
+pub fn capture_at_rest(look: &mut Look, threads: Vec<Reading>) {
+    let copied = copy_bytes(look, threads);
+    unwind(look, copied, true);
+}
+
+fn copy_bytes(look: &mut Look, threads: Vec<Reading>) -> Vec<Copied> {
+    let (mut pythons, mut copies) = (python::stacks::read(look, &threads), Vec::new());
+    for (pid, threads) in threads.into_iter().into_group_map_by(|reading| reading.id.pid) {
+        let Some(target) = look.targets.get(&pid) else { continue };
+        let range = |it: &Reading| it.registers.map_or((0, 0), |it| (it.sp, FIRST_READ));
+        let stacks = target.memory().read_many(&threads.iter().map(range).collect_vec());
+        copies.extend(threads.into_iter().zip(stacks).map(|(reading, bytes)| Copied {
+            capture: StackCopy { registers: reading.registers.unwrap_or_default(), bytes },
+            python: pythons.remove(&reading.id),
+            python_before: None,
+            reading,
+        }));
+    }
+    copies
+}
+
 /// Returns new readings of the threads that moved during the copy.
 fn copy_stacks(
     look: &mut Look,
@@ -94,14 +116,7 @@ fn copy_stacks(
     if threads.is_empty() {
         return Ok(Vec::new());
     }
-    let mut pythons = python::stacks::read(look, &threads);
-    let mut copies = Vec::new();
-    for (pid, threads) in threads.into_iter().into_group_map_by(|reading| reading.id.pid) {
-        let Some(target) = look.targets.get(&pid) else { continue };
-        let range = |it: &Reading| it.registers.map_or((0, 0), |it| (it.sp, FIRST_READ));
-        let stacks = target.memory().read_many(&threads.iter().map(range).collect_vec());
-        copies.extend(threads.into_iter().zip(stacks));
-    }
+    let copies = copy_bytes(look, threads);
     let mut after = look.read_threads()?;
     // It wakes every few milliseconds, and returns to the same place until it gets the GIL.
     let on_gil = python::gil::confirmations(look);
@@ -111,18 +126,13 @@ fn copy_stacks(
             && now.registers.map(|it| it.sp) == reading.registers.map(|it| it.sp)
     };
     let mut moved = Vec::new();
-    for (reading, bytes) in copies {
+    for copy in copies {
+        let reading = &copy.reading;
         let Some(now) = after.remove(&reading.id) else { continue };
-        match reading.registers {
-            Some(registers)
-                if reading.switches.is_some() && now.switches == reading.switches
-                    || is_on_same_gil(&reading, &now) =>
-            {
-                let (capture, python) =
-                    (StackCopy { registers, bytes }, pythons.remove(&reading.id));
-                copied.push(Copied { reading, capture, python, python_before: None });
-            }
-            _ => moved.push(now),
+        let is_still = reading.switches.is_some() && now.switches == reading.switches;
+        match reading.registers.is_some() && (is_still || is_on_same_gil(reading, &now)) {
+            true => copied.push(copy),
+            false => moved.push(now),
         }
     }
     Ok(moved)

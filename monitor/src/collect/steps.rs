@@ -26,27 +26,9 @@ pub fn take(
     detail: Detail,
     resolve_after: Duration,
 ) -> Result<(Observation, BTreeSet<u32>)> {
-    let (seen, needed, tried, screened, connections, parties, holders, runners, recheck_at) =
-        Default::default();
-    let retries = super::file_locks::retries(tools);
-    let ending_checks = endings::choose(tools, targets, detail, resolve_after);
-    let look = &mut Look {
-        tools,
-        targets,
-        detail,
-        seen,
-        needed,
-        tried,
-        screened,
-        resolve_after,
-        ending_checks,
-        retries,
-        connections,
-        parties,
-        holders,
-        runners,
-        recheck_at,
-    };
+    let look = &mut Look::new(tools, targets, detail, resolve_after);
+    look.retries = super::file_locks::retries(look.tools);
+    look.ending_checks = endings::choose(look.tools, look.targets, detail, resolve_after);
     super::threads::read_first(look)?;
     python::contention::sample(look);
     python::gil::find_waits(look);
@@ -133,7 +115,7 @@ fn follow_holders(look: &mut Look) -> Result<()> {
     Ok(())
 }
 
-fn fill_in(look: &mut Look, id: ThreadId) {
+pub fn fill_in(look: &mut Look, id: ThreadId) {
     let Some(sample) = look.sample(id) else { return };
     activity::describe(look, id, false);
     let request = look.thread_locks(id).map(|locks| locks.request);

@@ -143,6 +143,15 @@ impl Target {
         Ok(Self::new(process, Arc::new(space), Arc::new(Program::unknown())))
     }
 
+    /// A process in a core file. `space` is read through the core's own ID.
+    pub fn of_core(process: Process, space: AddressSpace) -> Self {
+        Self::new(process, Arc::new(space), Arc::new(Program::unknown()))
+    }
+
+    pub fn is_core(&self) -> bool {
+        self.memory().core().is_some()
+    }
+
     /// Whether the kernel's name for its first thread is still that of the process.
     pub fn is_named(&self, comm: &str) -> bool {
         comm == self.kernel_name || names::is_cut_from(comm, &self.kernel_name)
@@ -236,7 +245,7 @@ impl Target {
         }
         let (symbols, space) = (&mut tools.symbols, &*self.space);
         symbols.pin(space);
-        let executable = table::executable(space.memory.tid).unwrap_or_default();
+        let executable = space.memory.executable().unwrap_or_default();
         let libraries = files().map(Mapping::file_name).collect_vec();
         let profile = tools.profiles.matching(file_name(&executable.to_string_lossy()), &libraries);
         let version = profile.as_ref().and_then(|profile| {
@@ -272,7 +281,7 @@ impl Target {
             .err()
             .map(|why| Note::UnreadablePython { pid: self.process.pid, why: *why });
         let python = python.unwrap_or_default();
-        self.process.name = script::name_of_process(self.process.pid, self.kernel_name.clone());
+        self.process.name = script::name_of_process(space.memory.pid, self.kernel_name.clone());
         self.program = Arc::new(Program {
             python,
             libc: symbols.libc(space),

@@ -91,7 +91,11 @@ pub fn decode_waits(look: &mut Look, threads: &[ThreadId]) -> Result<()> {
                     look.set_wait(id, wait);
                 }
                 on_futexes.extend(syscall.futex_wait().map(|call| (id, call, sample)));
-                on_files.extend(file_locks::request(&syscall).map(|request| (id, request)));
+                // A core has no file locks.
+                let is_live = look.targets.get(&pid).is_some_and(|it| !it.is_core());
+                on_files.extend(
+                    file_locks::request(&syscall).filter(|_| is_live).map(|request| (id, request)),
+                );
             }
         }
         let target = look.targets.get(&pid).filter(|_| !on_futexes.is_empty());

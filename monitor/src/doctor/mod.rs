@@ -10,6 +10,7 @@ pub mod text;
 use crate::error;
 use anyhow::Result;
 use serde::Serialize;
+use std::collections::BTreeMap;
 use test_process::TestProcess;
 
 #[derive(Serialize)]
@@ -18,6 +19,22 @@ pub struct DoctorReport {
     pub kernel: String,
     pub architecture: &'static str,
     pub checks: Vec<Check>,
+    pub daemon: Daemon,
+}
+
+/// What the daemon on this node said.
+#[derive(Serialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Daemon {
+    Absent,
+    /// Its socket is there, but it would not or could not answer.
+    Unknown {
+        cause: String,
+    },
+    /// With the number of processes of each target.
+    Running {
+        targets: BTreeMap<String, usize>,
+    },
 }
 
 #[derive(Serialize)]
@@ -70,7 +87,7 @@ struct Topic {
 /// A test's outcome, or the name of the failed check that prevents the test.
 type Trial = Result<Result<()>, &'static str>;
 
-pub fn examine() -> Result<DoctorReport> {
+pub fn examine(daemon: Daemon) -> Result<DoctorReport> {
     crate::features::check_switch()?;
     let child = TestProcess::start()?;
     let mut checks = permissions::check(&child);
@@ -83,6 +100,7 @@ pub fn examine() -> Result<DoctorReport> {
         kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
         architecture: std::env::consts::ARCH,
         checks,
+        daemon,
     })
 }
 

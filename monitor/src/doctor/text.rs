@@ -1,7 +1,8 @@
 //! The checkup in words: the verdict, then each check, with the cost and remedy of what is absent.
 
-use super::{Check, DoctorReport, Status};
+use super::{Check, Daemon, DoctorReport, Status};
 use crate::render::escape::printable;
+use crate::render::words;
 use itertools::Itertools;
 
 const WIDTH: usize = 80;
@@ -14,6 +15,12 @@ pub fn render(checkup: &DoctorReport) -> String {
         lines.extend([String::new(), format!("{group:?}")]);
         lines.extend(checks.flat_map(describe));
     }
+    lines.push(String::new());
+    lines.extend(
+        [watching(&checkup.daemon), format!("Next: {}", next_step(checkup))]
+            .iter()
+            .flat_map(|it| wrap(it, 0)),
+    );
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
@@ -25,6 +32,32 @@ fn verdict(checkup: &DoctorReport) -> String {
         0 => format!("{machine}. Missing: {missing}."),
         untried => format!("{machine}. Missing: {missing}; so {untried} more could not be tried."),
     }
+}
+
+fn watching(daemon: &Daemon) -> String {
+    match daemon {
+        Daemon::Absent => "Watching: nothing, since no daemon runs on this node.".into(),
+        Daemon::Unknown { cause } => format!("Watching: unknown ({cause})."),
+        Daemon::Running { targets } if targets.is_empty() => {
+            "Watching: nothing yet. The daemon runs, and no process matches its targets.".into()
+        }
+        Daemon::Running { targets } => {
+            let each = targets.iter().map(|(name, count)| {
+                format!("{name} ({count} process{})", if *count == 1 { "" } else { "es" })
+            });
+            format!("Watching: {}.", words::list(each, 8))
+        }
+    }
+}
+
+fn next_step(checkup: &DoctorReport) -> &'static str {
+    let remedy = checkup.with_status(Status::Missing).find_map(|check| check.remedy);
+    remedy.unwrap_or(match &checkup.daemon {
+        Daemon::Absent => "start the daemon with `sudo systemctl enable --now lockmon`.",
+        Daemon::Unknown { .. } => "see how the daemon is with `systemctl status lockmon`.",
+        Daemon::Running { targets } if targets.is_empty() => "to watch more than the scheduler and MPI jobs, add a [[target]] to /etc/lockmon/lockmon.toml.",
+        Daemon::Running { .. } => "see its locks with `sudo monitor top`.",
+    })
 }
 
 fn describe(check: &Check) -> Vec<String> {

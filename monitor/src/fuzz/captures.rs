@@ -2,8 +2,8 @@
 
 use super::{Random, assert_harmless, mutate, run};
 use crate::render::convert::ToText;
-use crate::render::text;
-use crate::session;
+use crate::render::{html, text};
+use crate::session::Session;
 use itertools::Itertools;
 use serde_json::Value;
 use std::io::Read;
@@ -21,8 +21,12 @@ fn fuzz_captures() {
     };
     run(100, make, |capture| {
         std::fs::write(&file, capture).unwrap();
-        let Ok((report, _)) = session::replay(file.path()) else { return false };
-        assert_harmless(&text::render(&report.to_text(), true));
+        let Ok(report) = Session::replay(file.path()).and_then(|mut it| it.finish()) else {
+            return false;
+        };
+        let report = report.to_text();
+        assert_harmless(&text::render(&report, true));
+        assert_harmless(&html::page(&[(&report).into()]));
         true
     });
 }

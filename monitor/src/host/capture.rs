@@ -1,6 +1,7 @@
 //! Capture files: writing one, and the host that replays one.
 
 use super::Host;
+use crate::anonymize::Anonymizer;
 use crate::collect::detail::Detail;
 use crate::report_file::GZIP_MAGIC;
 use anyhow::{Error, Result, anyhow, ensure};
@@ -29,6 +30,7 @@ pub struct Writer {
     /// After a failure, the error.
     stream: io::Result<GzEncoder<File>>,
     codec: Codec,
+    anonymizer: Option<Anonymizer>,
     bytes: u64,
     at_limit: bool,
 }
@@ -50,15 +52,26 @@ struct Lines {
 }
 
 impl Writer {
-    pub fn create(path: &Path, command: Command, settings: &EngineSettings) -> Result<Self> {
+    pub fn create(
+        path: &Path,
+        command: Command,
+        settings: &EngineSettings,
+        anonymizer: Option<Anonymizer>,
+    ) -> Result<Self> {
         let monitor = env!("CARGO_PKG_VERSION").into();
         let header = Header { version: VERSION, monitor, command, settings: settings.clone() };
         let file = create_private(path).map_err(|error| {
             anyhow!("cannot write {}: {error}; choose another path", path.display())
         })?;
         let stream = Ok(GzEncoder::new(file, Compression::fast()));
-        let mut writer =
-            Self { path: path.into(), stream, codec: Codec::default(), bytes: 0, at_limit: false };
+        let mut writer = Self {
+            path: path.into(),
+            stream,
+            codec: Codec::default(),
+            anonymizer,
+            bytes: 0,
+            at_limit: false,
+        };
         writer.write(&header, MAX_BYTES);
         Ok(writer)
     }
@@ -85,7 +98,11 @@ impl Writer {
 
     fn write(&mut self, record: &impl Serialize, limit: u64) {
         let Ok(stream) = &mut self.stream else { return };
-        let written = serde_json::to_vec(record).map_err(io::Error::from).and_then(|mut line| {
+        let line = match &self.anonymizer {
+            Some(anonymizer) => anonymizer.to_json(record).and_then(|it| serde_json::to_vec(&it)),
+            None => serde_json::to_vec(record),
+        };
+        let written = line.map_err(io::Error::from).and_then(|mut line| {
             line.push(b'\n');
             if line.len() as u64 > MAX_LINE_BYTES || self.bytes + line.len() as u64 > limit {
                 self.at_limit = true;

@@ -1,4 +1,4 @@
-//! Where observations come from: this machine, or a capture.
+//! Where observations come from: this machine, a core file, or a capture.
 
 use crate::collect::detail::Detail;
 use anyhow::Result;
@@ -6,6 +6,7 @@ use monitor_core::observation::Observation;
 use monitor_core::plan::Plan;
 
 pub mod capture;
+pub mod core_file;
 pub mod live;
 
 pub trait Host {

@@ -1,6 +1,10 @@
-//! Reads another process's memory without stopping it.
+//! Reads another process's memory without stopping it, or from its core file.
 
+use super::core_file::{self, Core};
 use super::guarded::guarded;
+use super::table;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 /// Lengths may come from a corrupt target.
 const MAX_READ: usize = 64 << 20;
@@ -13,6 +17,22 @@ pub struct Memory {
 }
 
 impl Memory {
+    pub fn core(&self) -> Option<Arc<Core>> {
+        core_file::by_id(self.tid)
+    }
+
+    pub fn executable(&self) -> Option<PathBuf> {
+        match self.core() {
+            Some(core) => core.executable().map(PathBuf::from),
+            None => table::executable(self.tid),
+        }
+    }
+
+    /// It was forked, and has not called exec since.
+    pub fn is_fork(&self) -> bool {
+        self.core().map_or_else(|| table::is_fork(self.pid), |core| core.notes.is_fork)
+    }
+
     /// The readable prefix of the range; empty if there is none.
     pub fn read(&self, address: u64, len: usize) -> Vec<u8> {
         let tid = self.tid;
@@ -48,6 +68,9 @@ impl Memory {
 }
 
 fn read_prefix(tid: u32, address: u64, len: usize) -> Vec<u8> {
+    if let Some(core) = core_file::by_id(tid) {
+        return core.read(address, len.min(MAX_READ));
+    }
     let mut bytes = vec![0u8; len.min(MAX_READ)];
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod address_space;
 pub mod clock;
+pub mod core_file;
 pub mod cpus;
 pub mod deadline;
 pub mod descriptors;

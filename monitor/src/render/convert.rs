@@ -14,6 +14,7 @@ use monitor_core::report::Report;
 use monitor_core::report::answer::Answer;
 use monitor_core::report::batch_facts::BatchFacts;
 use monitor_core::report::contention::{LockRow, Ranking, SiteRow};
+use monitor_core::report::core_file::{CoreFacts, Held};
 use monitor_core::report::finding::{
     Candidate, Finding, HoldFacts, LockFacts, LockRef, OrderFacts, SlowSection, ThreadFacts,
     WantFacts,
@@ -62,10 +63,12 @@ structs! {
     Answer { undecided; report, queues }
     Report {
         version, processes, long_hold_seconds, node, silent_nodes;
-        findings, threads, contention, jobs, notes
+        findings, threads, contention, core, jobs, notes
     }
+    CoreFacts { ranks; held }
+    Held { ; holders, waiters, candidates, locks }
     ThreadFacts {
-        id, name, process, stack; awaits, work, holds, wants;
+        id, name, process, stack, needs; awaits, work, holds, wants;
         // A thread whose wait is part of a finding is not idle.
         |it| doing: match it.awaits.iter().any(|wait| it.holds.is_empty() || !wait.wakers.can_act()) {
             true => it.doing.as_ref().map(activity::phrase),
@@ -94,11 +97,11 @@ structs! {
         |it| doing: if it.idle { it.doing.to_text() } else { activity::phrase(&it.doing) },
         lock: it.lock.as_ref().map(|(label, access)| (label.to_text(), *access))
     }
-    Ranking { recorded_seconds, uprobe_seconds; locks, blame, waiters, holds }
+    Ranking { recorded_seconds, uprobe_seconds, timeline_step_seconds; locks, blame, waiters, holds }
     LockRow {
         pid, waits, wait_seconds, housekeeping_share, p50_seconds, p99_seconds, max_seconds,
         max_queue, last_owner, holds, hold_seconds, hold_p50_seconds, hold_p99_seconds,
-        hold_max_seconds, wait_histogram;
+        hold_max_seconds, wait_histogram, wait_timeline;
         label
     }
     SiteRow { address, seconds, share, events, samples, stack; lock, lock_id, work }

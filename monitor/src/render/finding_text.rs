@@ -19,14 +19,38 @@ pub fn lines(finding: &Finding) -> Vec<String> {
 
 /// A line that has a label comes with the column at which its text starts, for wrapping.
 pub fn lines_with_indents(finding: &Finding) -> Vec<(String, Option<usize>)> {
-    let plain = |lines: Vec<String>| lines.into_iter().map(|line| (line, None));
     if matches!(finding.kind, Kind::MpiHang | Kind::CpuConfinement) {
         let next = vec![format!("  Next: {}", finding.verdict.advice)];
         let parts =
             [vec![headline(finding)], job_text::evidence(finding), victim_lines(finding), next];
         return plain(parts.concat()).collect();
     }
-    let mut lines = Vec::from_iter(plain(vec![headline(finding), String::new()]));
+    let start = [
+        vec![headline(finding)],
+        Vec::from_iter(message(finding).map(|it| format!("  {it}"))),
+        vec![String::new()],
+    ];
+    let end = finding.verdict.explanation.iter().map(|sentence| format!("  {sentence}"));
+    let end = end.chain([format!("  Next: {}", finding.verdict.advice)]).collect();
+    plain(start.concat()).chain(evidence_with_indents(finding)).chain(plain(end)).collect()
+}
+
+/// The threads and locks, without the verdict.
+pub fn evidence(finding: &Finding) -> Vec<String> {
+    evidence_with_indents(finding).into_iter().map(|(line, _)| line).collect()
+}
+
+/// What the process printed as it aborted.
+pub fn message(finding: &Finding) -> Option<String> {
+    Some(format!("Its last message: {}", finding.signal.as_ref()?.message.as_ref()?))
+}
+
+fn plain(lines: Vec<String>) -> impl Iterator<Item = (String, Option<usize>)> {
+    lines.into_iter().map(|line| (line, None))
+}
+
+fn evidence_with_indents(finding: &Finding) -> Vec<(String, Option<usize>)> {
+    let mut lines = Vec::new();
     let culprits = if finding.kind == Kind::LockOrder { &[][..] } else { &finding.culprits };
     for culprit in culprits.iter().take(MAX_SHOWN) {
         lines.extend(labelled(culprit.id.tid, thread_rows(finding, culprit)));
@@ -61,8 +85,7 @@ fn closing_lines(finding: &Finding) -> Vec<String> {
     lines.extend(other_thread_lines(finding));
     lines.extend(candidate_lines(finding));
     lines.extend(victim_lines(finding));
-    lines.extend(finding.verdict.explanation.iter().map(|sentence| format!("  {sentence}")));
-    lines.push(format!("  Next: {}", finding.verdict.advice));
+
     lines
 }
 
@@ -90,7 +113,7 @@ fn labelled(tid: u32, rows: Vec<(&str, String)>) -> Vec<(String, Option<usize>)>
     rows.chain([(String::new(), None)]).collect()
 }
 
-fn thread_rows(finding: &Finding, thread: &ThreadFacts) -> Vec<(&'static str, String)> {
+pub fn thread_rows(finding: &Finding, thread: &ThreadFacts) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
     for hold in &thread.holds {
         rows.push(("holds", hold_words(finding, hold)));
@@ -170,6 +193,7 @@ fn hold_words(finding: &Finding, hold: &HoldFacts) -> String {
     let age = match (hold.presence, hold.taken_at.is_some() && class.is_none()) {
         (Presence::Exited, _) => ", though it has exited".into(),
         (Presence::InForkParent, _) => ", as of the fork".into(),
+        _ if hold.seconds == 0.0 => String::new(),
         (_, true) => format!(", for {}", words::seconds(hold.seconds)),
         (_, false) => format!(", for at least {}", words::seconds(hold.seconds)),
     };

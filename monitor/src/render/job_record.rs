@@ -75,7 +75,7 @@ pub fn comment(record: &JobRecord, saved: &Saved, report: &Report) -> String {
 }
 
 /// For a terminal.
-pub fn saved(record: &JobRecord, saved: &Saved, report: &Report, all_threads: bool) -> String {
+pub fn saved(record: &JobRecord, saved: &Saved) -> Vec<String> {
     let Saved { node, at, cleared } = saved;
     let mut lines =
         vec![format!("SAVED  job {}, on {node} at {at}: {}", record.id, reason(record))];
@@ -88,11 +88,7 @@ pub fn saved(record: &JobRecord, saved: &Saved, report: &Report, all_threads: bo
         lines.extend(survivors(&step.threads));
         lines.extend((step.omitted > 0).then(|| format!("  And {} more threads.", step.omitted)));
     }
-    let heading = String::from_iter(lines.iter().map(|line| printable(line) + "\n"));
-    match report.processes.is_empty() {
-        true => heading,
-        false => heading + "\n" + &text::render(report, all_threads),
-    }
+    lines
 }
 
 fn lead<'a>(record: &JobRecord, report: &'a Report) -> Option<&'a Finding> {

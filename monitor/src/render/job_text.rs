@@ -8,7 +8,7 @@ use super::{stack_text, subjects, words};
 use itertools::Itertools;
 use monitor_core::mpi::groups;
 use monitor_core::report::finding::Kind;
-use monitor_core::report::job::{JobStatus, RankState};
+use monitor_core::report::job::{JobStatus, RankState, Step};
 use std::cmp::Reverse;
 
 const MAX_GROUPS: usize = 8;
@@ -31,19 +31,30 @@ pub fn evidence(finding: &Finding) -> Vec<String> {
 
 /// A section for each job that no finding speaks of, and one for the nodes that were not heard.
 pub fn sections(report: &Report) -> Vec<Vec<String>> {
+    let jobs = not_hung(report).take(MAX_GROUPS).map(lines);
+    jobs.chain(silent_nodes(report).map(|line| vec![line])).collect()
+}
+
+pub fn not_hung(report: &Report) -> impl Iterator<Item = &Job> {
     let hung = report.findings.iter().filter(|it| it.kind == Kind::MpiHang);
     let hung = hung.filter_map(|it| Some(&it.batch.mpi.as_ref()?.key)).collect_vec();
-    let others = report.jobs.iter().filter(|job| !hung.contains(&&job.key)).take(MAX_GROUPS);
-    let mut sections = others.map(lines).collect_vec();
-    if !report.silent_nodes.is_empty() {
-        let nodes = words::list(&report.silent_nodes, 8);
-        sections.push(vec![format!("PARTIAL  {nodes} did not answer; what runs there is unknown")]);
-    }
-    sections
+    report.jobs.iter().filter(move |job| !hung.contains(&&job.key))
+}
+
+pub fn silent_nodes(report: &Report) -> Option<String> {
+    let nodes = (!report.silent_nodes.is_empty()).then(|| words::list(&report.silent_nodes, 8))?;
+    Some(format!("PARTIAL  {nodes} did not answer; what runs there is unknown"))
 }
 
 /// A job that is not known to hang.
 pub fn lines(job: &Job) -> Vec<String> {
+    let (headline, reason) = status(job);
+    let computing = if let JobStatus::Computing(ranks) = job.status() { ranks } else { Vec::new() };
+    [vec![headline], rank_lines(job, &computing), vec![format!("  {reason}")]].concat()
+}
+
+/// The headline and the reason for it.
+pub fn status(job: &Job) -> (String, String) {
     let say = |ranks: &[u32], what: &str| format!("{} {what}", subjects::ranks_are(ranks));
     let waits = job.ranks.iter().any(|rank| rank.state.waits_in_mpi());
     let awaited = if waits { ", and being waited for" } else { "" };
@@ -73,13 +84,7 @@ pub fn lines(job: &Job) -> Vec<String> {
         }
     };
     let partial = if job.partial { " (partial)" } else { "" };
-    let mut lines = vec![format!("{verdict}{partial}  {}", subjects::run(job))];
-    lines.extend(rank_lines(
-        job,
-        if let JobStatus::Computing(ranks) = &status { ranks } else { &[] },
-    ));
-    lines.push(format!("  {reason}."));
-    lines
+    (format!("{verdict}{partial}  {}", subjects::run(job)), format!("{reason}."))
 }
 
 fn rank_lines(job: &Job, outliers: &[u32]) -> Vec<String> {
@@ -130,6 +135,11 @@ struct Row {
     rest: String,
 }
 
+/// Where a group's threads are, a line for each place.
+pub fn places(group: &[&Rank], calls: &Calls) -> Vec<String> {
+    rows(group, calls).into_iter().map(|row| row.call.unwrap_or_default() + &row.rest).collect()
+}
+
 fn rows(group: &[&Rank], calls: &Calls) -> Vec<Row> {
     let rank = group[0];
     let state = match rank.state {
@@ -166,13 +176,17 @@ fn rows(group: &[&Rank], calls: &Calls) -> Vec<Row> {
     rows
 }
 
-fn path(thread: &RankThread, skipped: usize) -> String {
-    let steps = thread.path.iter().take(MAX_STEPS).skip(skipped).map(|step| {
+pub fn steps(path: &[Step], skipped: usize) -> String {
+    let steps = path.iter().take(MAX_STEPS).skip(skipped).map(|step| {
         let source = step.source.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
         let file = step.preloaded.as_ref().map(|it| format!(" [{it}]")).unwrap_or_default();
         format!("{}{source}{file}", step.function)
     });
-    let path = steps.chain((thread.path.len() > MAX_STEPS).then(|| "...".into())).join(" < ");
+    steps.chain((path.len() > MAX_STEPS).then(|| "...".into())).join(" < ")
+}
+
+fn path(thread: &RankThread, skipped: usize) -> String {
+    let path = steps(&thread.path, skipped);
     match &thread.doing {
         Some(doing) => format!("{path}; thread {} is {doing}", thread.tid),
         None => path,

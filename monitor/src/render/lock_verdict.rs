@@ -48,7 +48,7 @@ pub fn deadlock(finding: &Finding, roots: usize) -> (String, String) {
     {
         advice += " To see where each lock is taken, watch it happen with `monitor record --deep`.";
     }
-    (format!("{cycle}{behind}, for {}", words::seconds(finding.blocked_seconds)), advice)
+    (format!("{cycle}{behind}{}", words::lasting(finding.blocked_seconds)), advice)
 }
 
 pub fn abandoned_lock(finding: &Finding, roots: usize) -> (String, String) {
@@ -240,6 +240,8 @@ pub fn waiting(finding: &Finding) -> String {
 
 pub fn threads_waited(threads: usize, seconds: f64) -> String {
     match (threads, words::seconds(seconds)) {
+        (1, _) if seconds == 0.0 => "1 thread waits".into(),
+        (many, _) if seconds == 0.0 => format!("{many} threads wait"),
         (1, age) => format!("1 thread has waited {age}"),
         (many, age) => format!("{many} threads have waited up to {age}"),
     }

@@ -5,9 +5,11 @@
 
 mod activity;
 pub mod convert;
+mod core_text;
 mod daemon_verdict;
 pub mod escape;
 pub mod finding_text;
+pub mod html;
 pub mod job_record;
 pub mod job_text;
 mod job_verdict;

@@ -1,7 +1,9 @@
 //! Sentences on what could not be seen, or was lost.
 
 use super::words;
-use monitor_core::observation::note::{Dropped, KernelFeature, Note, UnreadablePython};
+use monitor_core::observation::note::{
+    Dropped, FileTrouble, KernelFeature, Note, UnreadablePython,
+};
 
 const WITHOUT_ITERATOR: &str = "frame pointers are worked out rather than read, and a thread that \
     waits for a CPU has no stack";
@@ -61,6 +63,36 @@ pub fn sentence(note: &Note) -> String {
             format!(
                 "The requests of {process} are shown without type and user: {cause} version \
                  {major}.{minor:02}.{micro}. A profile can supply one."
+            )
+        }
+        Note::CoreCutShort { bytes } => format!(
+            "The core is cut short by {} KB, so stacks and locks in that part are unknown. Check `ulimit -c` and the free space.",
+            bytes.div_ceil(1000)
+        ),
+        Note::CoreFiles { trouble, paths } => {
+            const REMEDY: &str =
+                "Stacks and locks in that code are unknown; give --exe, --sysroot or --debuginfod.";
+            let paths = words::list(paths, 4);
+            match trouble {
+                FileTrouble::Missing => format!("Cannot find {paths}. {REMEDY}"),
+                FileTrouble::OtherBuild => {
+                    format!("The core is from another build of {paths}. {REMEDY}")
+                }
+                FileTrouble::Unchecked => format!(
+                    "The core has no build ID for {paths}. If that has changed since, its frames are wrong."
+                ),
+            }
+        }
+        Note::CoreOnRequest { signal, sender } => {
+            let from = sender.map(|pid| format!(" from pid {pid}")).unwrap_or_default();
+            format!("The core was written on {signal}{from}, which is no fault of the process.")
+        }
+        Note::CoreLockSearch { limit } => {
+            let part = limit
+                .map(|it| format!(", of which only {} MiB were searched", it >> 20))
+                .unwrap_or_default();
+            format!(
+                "Holds were read from the core's memory{part}. That shows mutexes and writers, but no readers."
             )
         }
         Note::TooManyProcesses { limit } => {

@@ -60,7 +60,7 @@ pub fn line_with_call(stack: &Stack, most: usize) -> String {
 
 /// Without libc's entry to a lock and its start of the thread. Where libc calls back, or is
 /// interrupted, the function by which it was entered stays.
-fn significant(stack: &Stack) -> Vec<&Frame> {
+pub fn significant(stack: &Stack) -> Vec<&Frame> {
     let own = stack.own_frames();
     let is_start = |frame: &Frame| {
         frame.is_library_or_wrapper() || frame.function.as_deref() == Some("_start")
@@ -80,7 +80,7 @@ fn significant(stack: &Stack) -> Vec<&Frame> {
     shown.map(|(_, frame)| frame).collect()
 }
 
-fn frame(frame: &Frame) -> String {
+pub fn frame(frame: &Frame) -> String {
     match (&frame.file, frame.line) {
         (Some(file), Some(line)) => {
             // Every Python package has a file of this name.

@@ -3,7 +3,7 @@
 use super::escape::printable;
 use super::ranking_text::tables;
 use super::types::{Group, Ranking, Report};
-use super::{finding_text, job_text, stack_text, subjects, words};
+use super::{core_text, finding_text, job_text, stack_text, subjects, words};
 use itertools::Itertools;
 use monitor_core::outlook::Outlook;
 use std::collections::BTreeSet;
@@ -25,11 +25,13 @@ pub fn render(report: &Report, all_threads: bool) -> String {
             report.findings.len() - MAX_FINDINGS
         )]);
     }
+    sections.extend(report.core.iter().flat_map(|core| core_text::sections(report, core)));
     sections.extend(job_text::sections(report));
     if let Some(ranking) = &report.contention {
         sections.extend(tables(ranking));
     }
-    if all_threads || is_clear && report.contention.is_none() {
+    let has_held_locks = report.core.as_ref().is_some_and(|core| !core.held.is_empty());
+    if all_threads || is_clear && report.contention.is_none() && !has_held_locks {
         sections.push(thread_lines(report, all_threads));
     } else if report.contention.is_none() && report.jobs.is_empty() {
         sections.push(other_threads(report));
@@ -48,11 +50,15 @@ pub fn render_ranking(ranking: &Ranking) -> String {
     lines.map(|line| printable(&line) + "\n").collect()
 }
 
-fn all_clear(report: &Report) -> String {
+pub fn all_clear(report: &Report) -> String {
     let unreadable = report.processes.iter().filter(|process| process.unreadable).collect_vec();
     if !unreadable.is_empty() {
         let processes = words::list(unreadable.iter().map(|it| subjects::process(it)), 2);
         return format!("UNKNOWN  {processes}  reading its memory blocks, so no lock can be seen");
+    }
+    if let Some(headline) = report.core.as_ref().and_then(|core| core_text::headline(report, core))
+    {
+        return headline;
     }
     let named = report.processes.iter().filter(|process| !process.followed);
     let processes = words::list(named.map(subjects::process), 2);
@@ -76,6 +82,9 @@ fn all_clear(report: &Report) -> String {
         Some(mean) if mean >= NOTABLE_WAITERS => format!(
             "CONTENTION ONLY  {processes}  {detail}, but on average {mean:.1} threads waited for one"
         ),
+        _ if report.core.is_some() => format!(
+            "NO FINDING  {processes}  no thread waited for a lock; a core is one instant, so another kind of hang is not ruled out"
+        ),
         _ if unknown > 0 => format!(
             "NO FINDING  {processes}  but the waits of {} were not understood, so a hang is not ruled out",
             words::count(unknown, "thread")
@@ -90,7 +99,12 @@ fn all_clear(report: &Report) -> String {
 
 fn other_threads(report: &Report) -> Vec<String> {
     let involved = report.findings.iter().flat_map(|it| it.culprits.iter().chain(&it.victims));
-    let involved: BTreeSet<u32> = involved.map(|thread| thread.id.tid).collect();
+    let held = report
+        .core
+        .iter()
+        .flat_map(|it| &it.held)
+        .flat_map(|it| it.holders.iter().chain(&it.waiters));
+    let involved: BTreeSet<u32> = involved.chain(held).map(|thread| thread.id.tid).collect();
     let others = |group: &Group| group.tids.iter().filter(|tid| !involved.contains(tid)).count();
     let all: usize = report.threads.iter().map(others).sum();
     let idle: usize = report.threads.iter().filter(|group| group.idle).map(others).sum();

@@ -6,6 +6,8 @@ use monitor_core::{observation, report};
 pub type Report = report::Report<Text>;
 pub type Answer = report::answer::Answer<Text>;
 pub type BatchFacts = report::batch_facts::BatchFacts<Text>;
+pub type CoreFacts = report::core_file::CoreFacts<Text>;
+pub type Held = report::core_file::Held<Text>;
 pub type Finding = report::finding::Finding<Text>;
 pub type ThreadFacts = report::finding::ThreadFacts<Text>;
 pub type LockRef = report::finding::LockRef<Text>;

@@ -59,9 +59,9 @@ pub fn cycle(finding: &Finding, roots: usize, objects: &[Object]) -> (String, St
     };
     (
         format!(
-            "{cycle}{}, for {}",
+            "{cycle}{}{}",
             lock_verdict::behind(finding),
-            words::seconds(finding.blocked_seconds)
+            words::lasting(finding.blocked_seconds)
         ),
         format!(
             "this will not clear by itself{unless}; keep this report, then restart the process. {remedy}"

@@ -38,3 +38,8 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> Stri
         _ => items.concat(),
     }
 }
+
+/// ", for 12.0 s", or nothing where no time was seen to pass, as in a core.
+pub fn lasting(value: f64) -> String {
+    if value > 0.0 { format!(", for {}", seconds(value)) } else { String::new() }
+}

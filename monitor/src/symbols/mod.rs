@@ -8,7 +8,7 @@ mod helper;
 mod protocol;
 mod wire;
 
-pub use self::client::Symbols;
+pub use self::client::{Symbols, regular_file};
 pub use self::helper::{DECODES_FUNCTIONS, serve};
 use serde::{Deserialize, Serialize};
 use std::fs::File;

@@ -4,8 +4,9 @@ mod node;
 mod saved;
 mod unkillable;
 
-use super::flags::{self, Analysis, Printing};
-use super::{Outcome, say};
+use super::flags::Analysis;
+use super::output::{self, Printing};
+use super::{Outcome, progress, say};
 use crate::cluster::errand::Errand;
 use crate::cluster::gather::{Method, Program, Subject};
 use crate::cluster::gathered::Gathered;
@@ -75,6 +76,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         return node::answer(node::Request { started, id, owner, errand, socket }, analysis)
             .map(|()| false);
     }
+    arguments.printing.check()?;
     arguments.id.as_deref().map(cluster::check_id).transpose()?;
     let socket = arguments.socket.as_deref();
     let places = saved::Places { socket, folders: &arguments.folders };
@@ -109,8 +111,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     }
     let gathered = arguments.gather(&subject)?;
     let report = gathered.finish(&name, &subject.nodes, subject.job.is_some())?;
-    arguments.printing.print(&report)?;
-    super::outcome([&report])
+    super::outcome(&arguments.printing.publish(vec![report])?)
 }
 
 impl Arguments {
@@ -141,6 +142,7 @@ impl Arguments {
             flags: self.analysis.arguments()?,
         };
         method.gather(subject, &*super::stop_flag()?, |launcher, nodes| {
+            progress::set("waiting for the nodes");
             say(format!(
                 "asking {} through {}{}, for up to {}",
                 words::count(nodes, "node"),
@@ -154,9 +156,13 @@ impl Arguments {
 
 fn print_suspended(id: &str, printing: &Printing) -> Outcome {
     let notes = vec![format!("Job {id} is suspended, which is no hang. It was not looked at.")];
+    let report = printing.prepare(Report { version: VERSION, notes, ..Report::default() })?;
+    if printing.html.is_some() {
+        say("there is no page, since the job was not looked at");
+    }
     match printing.json {
-        true => printing.print(&Report { version: VERSION, notes, ..Report::default() })?,
-        false => flags::print(&format!("NO MPI HANG  job {id}: it is suspended\n"))?,
+        true => printing.print(&report)?,
+        false => output::print(&format!("NO MPI HANG  job {id}: it is suspended\n"))?,
     }
     Ok(false)
 }

@@ -1,7 +1,7 @@
 //! One node's part: its view of the job, by looking or by asking its daemon.
 
 use crate::cli::flags::Analysis;
-use crate::cli::{flags, inspect};
+use crate::cli::{inspect, output};
 use crate::cluster::answer::{self, NodeView};
 use crate::cluster::errand::{Errand, Standing};
 use crate::cluster::gather::is_root;
@@ -65,7 +65,7 @@ pub fn answer(mut request: Request, analysis: Analysis) -> Result<()> {
         standing,
     });
     let node = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| environment::node_name());
-    flags::print(&answer::encode(&node, &view)?)
+    output::print(&answer::encode(&node, &view)?)
 }
 
 impl Request {

@@ -1,12 +1,13 @@
 //! What the daemons have saved about a job.
 
-use crate::cli::flags::{self, Printing};
+use crate::cli::output::{self, Printing};
 use crate::cli::{Outcome, say};
 use crate::cluster::gather::is_root;
 use crate::daemon::incidents::{self, SavedVerdict, shared_folder, store, text};
 use crate::daemon::socket::protocol::Request;
 use crate::daemon::socket::{DEFAULT_PATH, client};
 use crate::render::escape::json_line;
+use crate::render::html::Part;
 use anyhow::{Context, Error, bail};
 use itertools::Itertools;
 use monitor_core::job_record::{Ending, Occasion};
@@ -79,6 +80,12 @@ fn read(folder: &Path, job: u32) -> Vec<SavedVerdict> {
 
 /// JSON is one report, so it has the latest that shows trouble, or else the latest.
 fn print(verdicts: &[SavedVerdict], printing: &Printing) -> Outcome {
+    let verdicts = &printing.prepare(verdicts.to_vec())?;
+    let parts = verdicts
+        .iter()
+        .rev()
+        .map(|it| Part { heading: text::heading(&it.head), ..Part::from(&it.report) });
+    printing.save_page(&parts.collect_vec())?;
     let in_trouble = verdicts.iter().rfind(|it| shows_trouble(it));
     let text = match in_trouble.or(verdicts.last()) {
         Some(verdict) if printing.json => json_line(&verdict.to_incident())?,
@@ -87,7 +94,7 @@ fn print(verdicts: &[SavedVerdict], printing: &Printing) -> Outcome {
             .map(|it| text::of_job(&it.head, &it.report, printing.threads))
             .join("\n"),
     };
-    flags::print(&text).map(|()| in_trouble.is_some())
+    output::print(&text).map(|()| in_trouble.is_some())
 }
 
 fn shows_trouble(verdict: &SavedVerdict) -> bool {

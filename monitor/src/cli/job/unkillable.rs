@@ -1,6 +1,6 @@
 //! `monitor job --unkillable`, which Slurm runs when SIGKILL has not ended a step.
 
-use crate::cli::{Outcome, flags};
+use crate::cli::{Outcome, output};
 use crate::cluster::slurm_steps::Step;
 use crate::daemon::incidents::text;
 use crate::daemon::socket::protocol::{MAX_PIDS, Request};
@@ -19,7 +19,7 @@ pub fn save(id: &str, step: &str, socket: Option<&Path>) -> Outcome {
     pids.truncate(MAX_PIDS);
     let request = Request::Unkillable { job, step: step.name, pids };
     for saved in client::verdicts(socket.unwrap_or(DEFAULT_PATH.as_ref()), &request)? {
-        flags::print(&text::of_job(&saved.head, &saved.report, false))?;
+        output::print(&text::of_job(&saved.head, &saved.report, false))?;
     }
     Ok(false)
 }

@@ -60,7 +60,7 @@ impl Target {
         let is_unclear = |it: &Reading| {
             it.state == State::Running && it.woken_in.is_none() && Some(it.inner_tid) != gil.holder
         };
-        if !self.threads.values().any(|state| is_unclear(&state.reading)) {
+        if self.is_core() || !self.threads.values().any(|state| is_unclear(&state.reading)) {
             return Vec::new();
         }
         let again = (0..RETRIES).find_map(|_| {

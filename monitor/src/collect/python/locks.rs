@@ -125,6 +125,7 @@ fn idle(look: &mut Look, id: ThreadId, awaited: Awaited, is_final: bool) -> Wait
 }
 
 fn private(look: &Look, pid: u32, used: &LockUse, found: Option<&Holders>) -> Option<Lock> {
+    let memory = look.targets.get(&pid)?.memory();
     let names = [used.name.as_ref(), found.and_then(|it| it.name.as_ref())];
     let name =
         names[0].filter(|it| !it.is_local).or(names[1]).or(names[0]).map(|it| it.text.clone());
@@ -141,7 +142,7 @@ fn private(look: &Look, pid: u32, used: &LockUse, found: Option<&Holders>) -> Op
         (Some(found), Some(ident)) => Ok(found
             .recorded
             .and_then(|tid| holder(found, tid, Evidence::Memory))
-            .unwrap_or_else(|| lost_owner(pid, ident))),
+            .unwrap_or_else(|| lost_owner(pid, memory, ident))),
         (Some(_), None) if used.kind != LockKind::PythonLock => Err(WhyUnknown::NoOwner),
         (Some(found), None) => match &found.in_block[..] {
             [(tid, _)] => holder(found, *tid, Evidence::Inferred).ok_or(WhyUnknown::NoWithBlock),
@@ -165,11 +166,11 @@ fn private(look: &Look, pid: u32, used: &LockUse, found: Option<&Holders>) -> Op
 }
 
 /// The owner is no thread of this process. After a fork, its descriptor is at the same address in the parent.
-fn lost_owner(pid: u32, ident: u64) -> Holder {
+fn lost_owner(pid: u32, memory: Memory, ident: u64) -> Holder {
     let in_parent = || {
-        let parent = table::stat(pid).filter(|_| table::is_fork(pid))?.ppid as u32;
+        let parent = table::stat(memory.pid).filter(|_| memory.is_fork())?.ppid as u32;
         owners::ancestor_thread(
-            pid,
+            memory.pid,
             owners::tid_of_descriptor(Memory { pid: parent, tid: parent }, ident)?,
         )
     };
@@ -215,7 +216,10 @@ fn explain_unowned(look: &mut Look, pid: u32, id: LockId) {
         .all(|it| waits(&it.id) || matches!(it.wait, Some(Wait::Idle(_) | Wait::End { .. })));
     let Some(lock) = look.seen.locks.get_mut(&id) else { return };
     lock.candidates.retain(|(thread, clue)| !waits(thread) || *clue == Clue::InGuardedCode);
-    if lock.candidates.is_empty() && is_quiet && table::is_fork(pid) {
+    if lock.candidates.is_empty()
+        && is_quiet
+        && look.targets.get(&pid).is_some_and(|it| it.memory().is_fork())
+    {
         lock.why_unknown = Some(WhyUnknown::CopiedByFork);
     }
 }

@@ -4,11 +4,11 @@ use crate::process::address_space::AddressSpace;
 use crate::process::python::Interpreter;
 use crate::process::python::layout::{DEBUG_TABLE_BYTES, Layout};
 use crate::process::python::runtime::Runtime;
-use crate::process::table;
 use crate::symbols::Symbols;
 use monitor_core::observation::libc::Libc;
 use monitor_core::observation::note::UnreadablePython;
 use std::collections::HashSet;
+use std::path::Path;
 
 pub struct Python {
     pub interpreter: Interpreter,
@@ -29,7 +29,10 @@ pub fn identify(
         path == core.path || path.contains("/lib-dynload/") || path.contains("/libffi.")
     };
     // With a shared libpython, the executable of that name only calls it.
-    let launcher = table::program(space.memory.tid).filter(|name| name.starts_with("python"));
+    let executable = space.memory.executable();
+    let launcher = code().find(|it| Some(Path::new(&it.path)) == executable.as_deref());
+    let launcher =
+        launcher.map(|it| it.file_name().to_owned()).filter(|name| name.starts_with("python"));
     let own_modules = code().filter(|it| is_own(&it.path)).map(|it| it.file_name().to_owned());
     Some(interpreter(symbols, space).map(|interpreter| Python {
         interpreter,

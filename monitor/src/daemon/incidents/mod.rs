@@ -24,7 +24,7 @@ pub const VERSION: u32 = 1;
 pub const DEFAULT_FOLDER: &str = "/var/lib/lockmon";
 
 /// Stored as a report with two more fields, so that whatever reads reports reads it too.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Incident {
     #[serde(rename = "incident")]
     pub head: Head,

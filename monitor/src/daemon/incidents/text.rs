@@ -22,21 +22,31 @@ pub fn render(incident: &Incident, all_threads: bool) -> String {
     if incident.head.job.is_some() {
         return of_job(&incident.head, &incident.report, all_threads);
     }
-    let Head { id, target, node, kernel, monitor, opened, cleared, .. } = &incident.head;
-    let end = cleared.as_ref().map_or("not seen to clear".into(), |at| format!("cleared {at}"));
-    let heading = [
-        format!("Incident {id}: {target} on {node} (Linux {kernel}, lockmon {monitor})"),
-        format!("Opened {opened}, {end}"),
-    ];
+    let heading = heading(&incident.head);
     let safe = |lines: &[String]| lines.iter().map(|line| printable(line) + "\n").collect();
     let report = crate::render::text::render(&incident.report, all_threads);
     [safe(&heading), report, safe(&history(&incident.history))].join("\n")
 }
 
 pub fn of_job(head: &Head, report: &Report, all_threads: bool) -> String {
-    let Some(record) = &head.job else { return String::new() };
-    let saved = Saved { node: &head.node, at: &head.opened, cleared: head.cleared.as_deref() };
-    job_record::saved(record, &saved, report, all_threads)
+    let heading = String::from_iter(heading(head).iter().map(|line| printable(line) + "\n"));
+    match report.processes.is_empty() {
+        true => heading,
+        false => heading + "\n" + &crate::render::text::render(report, all_threads),
+    }
+}
+
+/// Where and when it was saved, and why. The lines are not yet safe to print.
+pub fn heading(head: &Head) -> Vec<String> {
+    let Head { id, target, node, kernel, monitor, opened, cleared, .. } = head;
+    if let Some(record) = &head.job {
+        return job_record::saved(record, &Saved { node, at: opened, cleared: cleared.as_deref() });
+    }
+    let end = cleared.as_ref().map_or("not seen to clear".into(), |at| format!("cleared {at}"));
+    vec![
+        format!("Incident {id}: {target} on {node} (Linux {kernel}, lockmon {monitor})"),
+        format!("Opened {opened}, {end}"),
+    ]
 }
 
 fn history(moments: &[Moment]) -> Vec<String> {

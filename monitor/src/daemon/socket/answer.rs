@@ -73,6 +73,20 @@ fn ask_groups(mut pids: BTreeSet<u32>, all_threads: bool, shared: &Shared) -> Re
     Ok(combine(answers.context(NO_ANSWER)?))
 }
 
+/// The metrics show the same to anyone on the node.
+pub fn targets(shared: &Shared) -> BTreeMap<String, usize> {
+    let mut targets = BTreeMap::new();
+    for (name, count) in shared
+        .groups()
+        .iter()
+        .filter(|it| it.key.kind != GroupKind::Guests)
+        .flat_map(|it| it.view().targets.clone())
+    {
+        *targets.entry(name).or_default() += count;
+    }
+    targets
+}
+
 /// The group that watches `pid`, preferring a configured group to the guest group.
 fn group_of(pid: u32, shared: &Shared) -> Option<Arc<Handle>> {
     let groups = shared.groups().into_iter();

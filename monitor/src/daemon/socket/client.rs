@@ -5,6 +5,7 @@ use crate::cluster::errand::{Errand, Standing};
 use crate::daemon::incidents::SavedVerdict;
 use crate::render::types::{Answer, Report};
 use anyhow::{Result, anyhow, ensure};
+use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -29,6 +30,13 @@ pub fn errand(socket: &Path, errand: Errand, pids: &[u32]) -> Result<(Report, St
 pub fn verdicts(socket: &Path, request: &Request) -> Result<Vec<SavedVerdict>> {
     match ask(socket, request)? {
         Reply::Saved(verdicts) => Ok(verdicts),
+        other => Err(refusal(other)),
+    }
+}
+
+pub fn watched(socket: &Path) -> Result<BTreeMap<String, usize>> {
+    match ask(socket, &Request::Watched)? {
+        Reply::Watched(targets) => Ok(targets),
         other => Err(refusal(other)),
     }
 }

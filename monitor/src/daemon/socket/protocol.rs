@@ -4,6 +4,7 @@ use crate::cluster::errand::{Errand, Standing};
 use crate::daemon::incidents::SavedVerdict;
 use crate::render::types::{Answer, Report};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
@@ -32,6 +33,8 @@ pub enum Request {
         errand: Errand,
         pids: Vec<u32>,
     },
+    /// How many processes each target has.
+    Watched,
     /// What has been saved about a job.
     Saved {
         job: u32,
@@ -63,6 +66,7 @@ pub enum Reply {
     },
     /// The oldest first.
     Saved(Vec<SavedVerdict>),
+    Watched(BTreeMap<String, usize>),
     /// With the cause and the remedy.
     Refused(String),
 }

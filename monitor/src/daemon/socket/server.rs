@@ -93,6 +93,7 @@ fn respond(stream: &UnixStream, peer: Peer, shared: &Shared) -> Result<Reply> {
             Ok(Reply::Processes(answer::processes(&request, peer, shared)?.to_text().into()))
         }
         Request::Errand { errand, pids } => jobs::errand(errand, &pids, peer, shared),
+        Request::Watched => Ok(Reply::Watched(answer::targets(shared))),
         Request::Saved { job } => jobs::saved(job, peer, shared),
         Request::Unkillable { job, step, pids } => jobs::unkillable(job, step, &pids, peer, shared),
     }

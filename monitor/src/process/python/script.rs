@@ -12,7 +12,7 @@ pub fn name_of_process(pid: u32, kernel_name: String) -> String {
 }
 
 /// `arguments` start with the interpreter's own name.
-fn name<'a>(mut arguments: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub fn name<'a>(mut arguments: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let file_name = |path: &'a str| path.trim_end_matches('/').rsplit('/').next();
     file_name(arguments.next()?).filter(|program| program.contains("python"))?;
     loop {

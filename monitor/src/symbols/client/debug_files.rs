@@ -24,7 +24,10 @@ pub fn open_candidates(
 ) -> Vec<Arc<File>> {
     let (tid, mapping, debug_dirs) = (memory.tid, mapping.clone(), debug_dirs.to_vec());
     let search = move || {
-        let path = open::inside_root(tid, &open::exact_path(tid, &mapping));
+        let local =
+            memory.core().and_then(|core| std::path::absolute(core.local_path(&mapping)?).ok());
+        let path =
+            open::inside_root(tid, &local.unwrap_or_else(|| open::exact_path(tid, &mapping)));
         let paths = candidates(path.parent().unwrap_or(&path), &link, &debug_dirs);
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = rustix::fs::open(format!("/proc/{tid}/root"), flags, Mode::empty()).ok();

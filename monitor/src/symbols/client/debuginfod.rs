@@ -20,11 +20,12 @@ pub struct Debuginfod {
 }
 
 impl Debuginfod {
-    pub fn fetch(&mut self, build_id: &[u8], notes: &mut Notes) -> Option<File> {
+    /// `what` is "debuginfo" or "executable".
+    pub fn fetch(&mut self, what: &str, build_id: &[u8], notes: &mut Notes) -> Option<File> {
         if self.failed_at.is_some_and(|time| time.elapsed() < PAUSE_AFTER_FAILURE) {
             return None;
         }
-        find(&debug_files::build_id_text(build_id)?).unwrap_or_else(|error| {
+        find(what, &debug_files::build_id_text(build_id)?).unwrap_or_else(|error| {
             self.failed_at = Some(Instant::now());
             notes.add(format!(
                 "cannot fetch debug files with debuginfod-find: {error}; check that it is \
@@ -35,9 +36,9 @@ impl Debuginfod {
     }
 }
 
-fn find(build_id: &str) -> io::Result<Option<File>> {
+fn find(what: &str, build_id: &str) -> io::Result<Option<File>> {
     let mut child = Command::new("debuginfod-find")
-        .args(["debuginfo", build_id])
+        .args([what, build_id])
         .process_group(0)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

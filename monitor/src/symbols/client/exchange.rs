@@ -153,7 +153,7 @@ impl<'a> Exchange<'a> {
                 debug_files::open_candidates(self.memory, mapping, file, link, &options.debug_dirs)
             }
             (Need::Download(_, build_id), _) if options.debuginfod => {
-                debuginfod.fetch(&build_id, notes).map(Arc::new).into_iter().collect()
+                debuginfod.fetch("debuginfo", &build_id, notes).map(Arc::new).into_iter().collect()
             }
             _ => Vec::new(),
         };

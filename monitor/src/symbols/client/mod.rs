@@ -14,6 +14,7 @@ use self::debuginfod::Debuginfod;
 use self::helper_process::HelperProcess;
 use self::modules::Modules;
 use self::notes::Notes;
+pub use self::open::regular_file;
 use super::protocol::{Answer, Question, Thread};
 use super::{Global, ModuleSites, Options, Symbol};
 use crate::process::address_space::AddressSpace;
@@ -170,6 +171,13 @@ impl Symbols {
             Some(Answer::Reads(reads)) => reads,
             _ => Vec::new(),
         }
+    }
+
+    /// A program or library by its build ID, if debuginfod is to be used.
+    pub fn fetch_executable(&mut self, build_id: &[u8]) -> Option<std::fs::File> {
+        self.options
+            .debuginfod
+            .then(|| self.debuginfod.fetch("executable", build_id, &mut self.notes))?
     }
 
     /// Sentences on what could not be read, each given once.

@@ -13,6 +13,9 @@ use std::path::{Path, PathBuf};
 pub const VDSO: &str = "[vdso]";
 
 pub fn module(memory: Memory, mapping: &Mapping) -> io::Result<File> {
+    if let Some(core) = memory.core() {
+        return core.open_module(mapping);
+    }
     if mapping.path == VDSO {
         return vdso();
     }

@@ -32,7 +32,7 @@ pub fn supplement(id: ModuleId, debug_file: &Elf, link: &Link) -> Option<Elf> {
 pub fn embedded(module: &Elf) -> anyhow::Result<Option<Elf>> {
     let Some(section) = module.file().section_by_name(".gnu_debugdata") else { return Ok(None) };
     let mut bytes = Vec::new();
-    lzma_rs::xz_decompress(&mut section.data()?, &mut bytes)?;
+    std::io::copy(&mut lzma_rust2::XzReader::new(section.data()?, true), &mut bytes)?;
     Elf::parse(Box::new(bytes)).map(Some)
 }
 
