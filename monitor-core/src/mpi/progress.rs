@@ -23,6 +23,9 @@ use std::time::Duration;
 pub const WARM_UP: usize = 12;
 /// More I/O than a waiting rank's heartbeats and log lines come to.
 const BULK_BYTES: u64 = 256 << 10;
+/// For how long after the first sample a verdict waits for the peers to be read. It is less than
+/// any command waits beyond the stall, so that slow readings cannot cost the verdict.
+const PEERS_ALLOWANCE: Duration = Duration::from_secs(11);
 
 /// One attempt to show that a rank is stalled. It ends when the rank proves not to be.
 #[derive(Default)]
@@ -30,6 +33,7 @@ pub struct StallCheck {
     pub state: RankState,
     pub wanted: WantedProbes,
     pub samples: usize,
+    began: Option<Time>,
     quiet: Duration,
     quiet_since: Option<Time>,
     threads: BTreeMap<u32, ThreadTrack>,
@@ -126,8 +130,11 @@ impl StallCheck {
         self.quiet_since = is_covered.then_some(since);
         self.quiet = self.quiet_since.map_or(Duration::ZERO, |since| seen.at - since);
         // A verdict is given once, so it waits for the peers, whatever stall the asker has chosen.
-        // The host bounds its tries.
-        if state == RankState::Waiting && self.threads.values().any(|track| track.is_unread) {
+        let may_wait = seen.at.saturating_sub(*self.began.get_or_insert(seen.at)) < PEERS_ALLOWANCE;
+        if may_wait
+            && state == RankState::Waiting
+            && self.threads.values().any(|track| track.is_unread)
+        {
             self.quiet = Duration::ZERO;
         }
         self.wanted = if halted.is_some() { WantedProbes::default() } else { wanted };

@@ -18,9 +18,7 @@ const TRIES: usize = 6;
 /// call's requests can complete while the call goes on.
 const REST: usize = 12;
 /// After this much reading in one look, the other ranks are left for the next.
-pub const TIME_IN_LOOK: Duration = Duration::from_secs(1);
-/// For how long a verdict may be held up by a call that has yet to be read.
-const PATIENCE: Duration = Duration::from_secs(15);
+pub const TIME_IN_LOOK: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct BlockedCalls {
@@ -36,7 +34,6 @@ struct Readings {
     tries: usize,
     rest: usize,
     is_settled: bool,
-    wanted_since: Option<Instant>,
     /// The registers of a sample that gave no reading.
     failed_at: Option<u64>,
 }
@@ -66,10 +63,6 @@ impl BlockedCalls {
             }
             let key = (thread.tid, returns_to);
             let mut readings = earlier.remove(&key).unwrap_or_default();
-            if self.are_wanted {
-                let since = readings.wanted_since.get_or_insert_with(Instant::now);
-                readings.is_settled |= since.elapsed() > PATIENCE;
-            }
             let taken = target.threads.get(&thread.tid).and_then(|it| it.sample.as_ref());
             // A thread that has had no CPU since would use up the tries on one unlucky sample.
             let is_new = |it: &&Arc<StackSample>| {
