@@ -63,6 +63,20 @@ fn command(lab: &Lab, mpi: Mpi, file: &str, flags: &str, parts: &[Part]) -> Stri
     format!("{}{}", mpi.build(lab, file, flags).display(), String::from_iter(words))
 }
 
+/// An overloaded machine gets its verdict before every call is read, and is then asked again.
+fn inspect(job: &MpiJob) -> Report {
+    let is_read = |report: &Report| {
+        let ranks = report.json["jobs"][0]["ranks"].as_array().unwrap();
+        ranks.iter().map(|rank| &rank["threads"][0]).all(|thread| {
+            let has_nothing_to_read = thread["call"].is_null() || thread["call"] == "MPI_Finalize";
+            has_nothing_to_read
+                || thread["transfers"].is_array()
+                || thread["communicator"].is_object()
+        })
+    };
+    (0..2).map(|_| job.inspect()).find(is_read).unwrap_or_else(|| job.inspect())
+}
+
 impl Call {
     fn sends(self) -> bool {
         matches!(self, Ssend | LargeSend | LargeSendrecv | WaitSend)
@@ -191,7 +205,7 @@ impl Dealer {
     fn play(&mut self, lab: &Lab, file: &str, flags: &str) {
         let parts = self.deal(6);
         let job = self.mpi.launch(lab, parts.len(), &command(lab, self.mpi, file, flags, &parts));
-        self.check(&parts, &job.inspect());
+        self.check(&parts, &inspect(&job));
     }
 }
 
@@ -254,7 +268,7 @@ mod library {
                 "Rank 1 sends tag 7, and rank 0 expects tag 8.",
                 "Rank 2 has sent tag 5, and rank 3 expects tag 6.",
             ];
-            assert_hang(lab, &job.inspect(), &[], &words);
+            assert_hang(lab, &inspect(&job), &[], &words);
         });
     }
 }
@@ -277,7 +291,7 @@ fn each_chain_is_followed_to_its_end() {
         "Rank 5 waits for rank 1, which waits for rank 3, which has called MPI_Finalize.",
         "is in a deadlock",
     ];
-    assert_hang(&lab, &job.inspect(), &[4], &words);
+    assert_hang(&lab, &inspect(&job), &[4], &words);
 }
 
 #[test]
