@@ -116,6 +116,9 @@ fn ask_daemon(
             Ok(report) if report.jobs.iter().all(|job| is_decided(job, since_first)) => {
                 return Ok(report);
             }
+            Ok(report) if request.errand.is_some_and(|it| rules_out_verdict(it, &report)) => {
+                return Ok(report);
+            }
             Ok(report) if began.elapsed() > patience => return Ok(report),
             Ok(_) => (failures, first_answer) = (0, first_answer.or(Some(Instant::now()))),
             Err(error) if failures == TRIES => return Err(error),
@@ -130,6 +133,13 @@ fn is_decided(job: &Job, since_first_answer: Option<Duration>) -> bool {
     let is_fresh = since_first_answer.is_some_and(|since| since + PAUSE >= MIN_REST);
     let progresses = job.ranks.iter().any(|rank| rank.state == RankState::Progressing);
     job.is_decided() && (is_fresh || !progresses)
+}
+
+/// A daemon that looks for a hang need not learn whether a rank outside MPI computes or sleeps, so
+/// its step leaves a healthy job at once.
+fn rules_out_verdict(errand: Errand, report: &Report) -> bool {
+    let is_outside = |job: &Job| job.ranks.iter().any(|rank| rank.state == RankState::Sleeping);
+    errand.offer.is_some() && report.jobs.iter().all(is_outside)
 }
 
 fn ask_once(
