@@ -224,7 +224,17 @@ impl Engine {
 
     pub fn ranking(&self) -> Ranking {
         let span = self.counted_from.map_or(Duration::ZERO, |from| self.snapshot.age(from));
-        contention::rank(&self.contention, span, self.snapshot.seen.probes.uprobes.cost)
+        let mut ranking =
+            contention::rank(&self.contention, span, self.snapshot.seen.probes.uprobes.cost);
+        let mut timeline = self.contention.timeline.clone();
+        for row in ranking.locks.iter_mut().take(contention::MAX_TIMELINES) {
+            // Without the waits under way, every queue would seem to drain at the end.
+            for waited in self.snapshot.waiters(row.label.id).map(|it| self.snapshot.waited(it)) {
+                timeline.add(row.label.id, waited, waited, span);
+            }
+            row.wait_timeline = timeline.of(row.label.id, span);
+        }
+        ranking
     }
 
     /// What could not be seen.

@@ -1,6 +1,8 @@
 //! Diagnoses from core files.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use lockmon_tests::*;
@@ -167,7 +169,8 @@ fn a_stalled_slurmctld_is_explained_from_its_core() {
     slurm.await_finding();
     let pid = slurm.slurmctld.pid().to_string();
     lab.run(cmd!(lab.sh, "prlimit --pid={pid} --core=unlimited"));
-    slurm.slurmctld.signal(Signal::ABORT);
+    // It takes SIGABRT as a request to shut down first, which the stall prevents.
+    slurm.slurmctld.signal(Signal::SEGV);
     let text = inspect(&lab, &lab.kernel_core(&slurm.slurmctld), "").stdout;
     let headline = text.lines().next().unwrap();
     assert!(
@@ -175,4 +178,37 @@ fn a_stalled_slurmctld_is_explained_from_its_core() {
         "{text}"
     );
     assert!(text.contains("read_slurm_conf") && text.contains("Behind config lock"), "{text}");
+}
+
+/// `ROUNDS` and `SEED` give a longer or another run.
+#[test]
+fn damaged_headers_and_notes_never_crash_the_monitor() {
+    let lab = Lab::shared();
+    let (core, ..) = aborted_cycle(&lab);
+    let setting = |name, usual| std::env::var(name).map_or(usual, |it| it.parse::<u64>().unwrap());
+    let mut state = setting("SEED", 1);
+    let mut random = |limit: u64| {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 33) % limit
+    };
+    let (start, file) =
+        (fs::read(&core).unwrap(), fs::File::options().write(true).open(&core).unwrap());
+    let mut codes = BTreeSet::new();
+    for round in 0..setting("ROUNDS", 40) {
+        file.write_all_at(&start[..1 << 16], 0).unwrap();
+        for _ in 0..1 << random(8) {
+            let (value, reach) = (
+                [0, 1, u32::MAX, 1 << 31, random(1 << 31) as u32][random(5) as usize],
+                16 << random(10),
+            );
+            file.write_all_at(&value.to_le_bytes(), 4 * random(reach)).unwrap();
+        }
+        let finished = inspect(&lab, &core, "--html=page.html");
+        assert!(
+            matches!(finished.status.code(), Some(0..=2)) && !finished.stderr.contains("panicked"),
+            "round {round}: {finished}"
+        );
+        codes.extend(finished.status.code());
+    }
+    assert!(codes.contains(&1) && codes.contains(&2), "the damage was all harmless, or all fatal");
 }

@@ -129,3 +129,33 @@ impl Checkup {
         }
     }
 }
+
+#[test]
+fn it_ends_with_what_is_watched_and_one_next_step() {
+    let lab = Lab::shared();
+    let ending = || {
+        lab.finish(lab.monitor("doctor --socket=socket"))
+            .stdout
+            .rsplit("\n\n")
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    let before = ending();
+    assert!(
+        before.starts_with("Watching: nothing") && before.contains("\nNext: start the daemon"),
+        "{before}"
+    );
+    let subject = Subject::ready(&lab, "at_rest.c", "");
+    let daemon = Daemon::start(&lab, subject.pid(), "--socket=socket");
+    daemon.wait_for_a_look();
+    let after = ending();
+    assert!(after.contains("(1 process).\nNext: see its locks"), "{after}");
+}
+
+#[test]
+fn a_terminal_shows_progress_during_a_long_wait() {
+    let lab = Lab::shared();
+    lab.run(cmd!(lab.sh, "mkfifo report.json"));
+    Terminal::start(&lab, lab.monitor("show report.json")).wait_for_screen(&[" s: reading"]);
+}

@@ -35,7 +35,7 @@ fn assert_odd_rank(lab: &Lab, report: &Report, job: &BatchJob) {
     report.only_finding("mpi_hang");
     assert_eq!(report.json["findings"][0]["outliers"], json!([2]));
     assert!(text.starts_with(&format!("MPI HANG  job {}, 3 ranks on 2 nodes", job.id)), "{text}");
-    assert!(text.contains("rank 2     n2  MPI_Recv < await_order"), "{text}");
+    assert!(text.contains("rank 2     n2  MPI_Recv from any rank, tag 1 "), "{text}");
 }
 
 #[track_caller]

@@ -31,7 +31,7 @@ fn assert_odd_rank(lab: &Lab, report: &Report) {
     report.only_finding("mpi_hang");
     assert_eq!(report.json["findings"][0]["outliers"], json!([2]));
     assert!(text.starts_with(&format!("MPI HANG  job {JOB}, 3 ranks on 2 nodes")), "{text}");
-    assert!(text.contains("rank 2     n2  MPI_Recv < await_order"), "{text}");
+    assert!(text.contains("rank 2     n2  MPI_Recv from any rank, tag 1 "), "{text}");
     let processes = report.json["processes"].as_array().unwrap();
     assert_eq!(processes.iter().filter(|it| it["job"]["mpi"] == true).count(), 3, "{report}");
 }

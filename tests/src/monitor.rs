@@ -1,7 +1,6 @@
 //! Running the monitor.
 
 use std::ops::Deref;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
@@ -112,9 +111,10 @@ impl Lab {
             pattern.starts_with("core"),
             "needs a kernel.core_pattern of `core`, not {pattern}"
         );
-        assert!(process.finish().status.core_dumped(), "no core was written: {process}");
+        process.finish();
         let mut files = self.sh.read_dir(".").unwrap().into_iter();
-        files.find(|it| it.file_name().unwrap().to_string_lossy().starts_with("core")).unwrap()
+        let core = files.find(|it| it.file_name().unwrap().to_string_lossy().starts_with("core"));
+        core.unwrap_or_else(|| panic!("no core was written: {process}"))
     }
 
     /// An option that hides libc's debug symbols.

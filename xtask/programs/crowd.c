@@ -1,9 +1,9 @@
 /*
- Usage: crowd PROCESSES THREADS LOCKS
+ Usage: crowd PROCESSES THREADS LOCKS [GIGABYTES]
  Each process has that many threads, most of them idle in a pool, and that many mutexes. Once a
  second it takes every mutex, and makes a thread wait for one of them, a different one each time.
  A line on stdin starts the processes and threads, and a second one makes two threads of the first
- process deadlock.
+  process deadlock. GIGABYTES of memory, with one page in each megabyte used, make a large core.
 */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -83,6 +84,16 @@ static void populate(int threads)
         start(idle, NULL);
 }
 
+static void map_sparsely(long bytes)
+{
+    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (memory == MAP_FAILED || madvise(memory, bytes, MADV_NOHUGEPAGE) != 0)
+        exit(1);
+    for (long at = 0; at < bytes; at += 1 << 20)
+        memory[at] = 1;
+}
+
 static void await_line(void)
 {
     char line[16];
@@ -93,8 +104,10 @@ static void await_line(void)
 
 int main(int argc, char **argv)
 {
-    if (argc != 4)
+    if (argc < 4)
         return 1;
+    if (argc > 4)
+        map_sparsely(atol(argv[4]) << 30);
     lock_count = atoi(argv[3]);
     setlinebuf(stdout);
     await_line();

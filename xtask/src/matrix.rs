@@ -15,6 +15,8 @@ const LOCK_TESTS: &str = "abandoned:: across_processes:: activity:: blame:: cras
     waits::descriptors waits::ownerless waits::ending waits::retries";
 /// Those that run under each MPI.
 const MPI_TESTS: &str = "mpi::library:: mpi::peers::library::";
+/// Those that run under each Python.
+const PYTHON_TESTS: &str = "python::hangs:: python::stacks:: cores::by_gcore::python";
 /// What `--ends` leaves out, to fit in CI. The tests that need the machine to themselves take longest.
 const SLOW_TESTS: [&str; 17] = [
     "::daemon",
@@ -47,7 +49,7 @@ const NEWER_CASES: [(&str, &str); 2] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Only the rows whose name contains this, such as glibc-2.28, intel or slurm
+    /// Only the rows whose name contains this, such as glibc-2.28, intel, python or slurm
     row: Option<String>,
     /// Leave out the releases between the oldest and the newest, and the slowest tests
     #[arg(long)]
@@ -60,7 +62,7 @@ pub struct Arguments {
 struct Row {
     component: Component,
     /// What it needs besides.
-    also: Option<Component>,
+    also: Vec<Component>,
     variable: Option<(&'static str, String)>,
     tests: String,
     is_end: bool,
@@ -95,7 +97,7 @@ pub fn install_ends(sh: &Shell) -> Result<()> {
 }
 
 fn install(sh: &Shell, rows: &[Row]) -> Result<()> {
-    let needed = rows.iter().flat_map(|row| [row.component].into_iter().chain(row.also));
+    let needed = rows.iter().flat_map(|row| [row.component].into_iter().chain(row.also.clone()));
     components::install_missing(sh, &Vec::from_iter(needed))
 }
 
@@ -105,7 +107,7 @@ fn rows() -> impl Iterator<Item = Row> {
         let too_new = Vec::from_iter(too_new).join(" ");
         Row {
             component,
-            also: None,
+            also: Vec::new(),
             variable: Some(("GLIBC", version.into())),
             tests: format!("{LOCK_TESTS} {OTHER_RUNTIMES} {too_new}"),
             is_end: index == 0 || index == GLIBCS.len() - 1,
@@ -113,26 +115,38 @@ fn rows() -> impl Iterator<Item = Row> {
     });
     let mpis = Mpi::ALL.into_iter().filter_map(|mpi| {
         let (variable, tests) = (Some(("MPI", format!("{mpi:?}"))), MPI_TESTS.into());
-        Some(Row { component: mpi.component()?, also: None, variable, tests, is_end: true })
+        Some(Row { component: mpi.component()?, also: Vec::new(), variable, tests, is_end: true })
     });
     let slurm = Row {
         component: Component::Debian13,
-        also: Some(Component::Mpich5),
+        also: vec![Component::Mpich5],
         variable: None,
         tests: "matrix::slurm_24::".into(),
         is_end: true,
     };
-    glibcs.chain(mpis).chain([slurm])
+    let pythons = (9..=14).map(|minor| Row {
+        component: Component::Python(minor),
+        also: vec![Component::PySpy],
+        variable: Some(("PYTHON_RELEASE", format!("3.{minor}"))),
+        tests: PYTHON_TESTS.into(),
+        is_end: minor == 9 || minor == 14,
+    });
+    let packages = Row {
+        component: Component::PythonPackages,
+        also: vec![Component::FreeThreadedPython, Component::Python(8)],
+        variable: None,
+        tests: "python::matrix::".into(),
+        is_end: false,
+    };
+    glibcs.chain(mpis).chain([slurm]).chain(pythons).chain([packages])
 }
 
 impl Row {
     fn name(&self) -> String {
-        match &self.variable {
-            Some(("GLIBC", version)) => format!("glibc-{version}"),
-            Some(_) => {
-                self.component.folder().file_name().unwrap_or_default().display().to_string()
-            }
-            None => "slurm-24.11".into(),
+        match (&self.variable, self.component) {
+            (Some(("GLIBC", version)), _) => format!("glibc-{version}"),
+            (_, Component::Debian13) => "slurm-24.11".into(),
+            _ => self.component.folder().file_name().unwrap_or_default().display().to_string(),
         }
     }
 }

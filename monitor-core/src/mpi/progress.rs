@@ -56,6 +56,8 @@ struct ThreadTrack {
     work: VecDeque<Option<u64>>,
     /// It has run outside a blocking call, or will, so it may make calls that no sample sees.
     may_call_unseen: bool,
+    /// When it was last seen so. One that has slept for a whole stall since then is blocked.
+    last_free: Time,
     polled: bool,
     awaited: Option<Awaited>,
     is_unread: bool,
@@ -85,7 +87,7 @@ impl StallCheck {
         self.threads.retain(|tid, _| threads.contains_key(tid));
         let mut moved = sample.probes.advanced;
         for (tid, (sample, thread)) in &threads {
-            moved |= self.threads.entry(*tid).or_default().advance(sample, thread);
+            moved |= self.threads.entry(*tid).or_default().advance(sample, thread, seen.at, stall);
         }
         let (io, children) =
             *self.first_counts.get_or_insert((sample.io_bytes, sample.children_work));
@@ -207,7 +209,7 @@ impl StallCheck {
 
 impl ThreadTrack {
     /// Returns whether the thread has provably got further in MPI.
-    fn advance(&mut self, sample: &ThreadSample, thread: &Thread) -> bool {
+    fn advance(&mut self, sample: &ThreadSample, thread: &Thread, now: Time, stall: Time) -> bool {
         let earlier = std::mem::replace(&mut self.latest, thread.clone());
         let Some(stack) = thread.stack.as_ref().filter(|_| sample.position != Position::Unclear)
         else {
@@ -234,8 +236,11 @@ impl ThreadTrack {
         let is_timed = calls::is_timed(stack) || thread.lock_wait().is_some_and(|it| it.timed);
         let polls = matches!(sample.position, Position::Polling(_));
         let is_free = sample.position == Position::Outside && (has_run || is_running || is_timed);
-        self.may_call_unseen =
-            sample.returns_to.is_none() && (self.may_call_unseen || polls || is_free);
+        if polls || is_free || has_run {
+            self.last_free = now;
+        }
+        let was_free = self.may_call_unseen && now.saturating_sub(self.last_free) < stall;
+        self.may_call_unseen = sample.returns_to.is_none() && (was_free || polls || is_free);
         self.polled |= polls;
         let is_poll = call.as_deref().is_some_and(|call| POLLS.iter().any(|it| it.0 == call));
         if is_poll
@@ -285,4 +290,26 @@ impl ThreadTrack {
     fn is_unclear(&self) -> bool {
         self.position.is_none()
     }
+}
+
+#[test]
+fn a_thread_that_ran_and_then_slept_for_a_whole_stall_makes_no_unseen_call() {
+    let sample = ThreadSample {
+        tid: 1,
+        position: Position::Outside,
+        returns_to: None,
+        registers: 0,
+        pausing: false,
+        awaited: None,
+        is_unread: false,
+    };
+    let stack = Some(crate::scene::stack(&["@open64", "read_input"]).into());
+    let asleep = Thread { state: State::Sleeping, progress: Some(1), stack, ..Thread::default() };
+    let running = Thread { state: State::Running, progress: Some(0), ..asleep.clone() };
+    let mut track = ThreadTrack::default();
+    let seen = [(0, &running), (1, &asleep), (9, &asleep), (12, &asleep)].map(|(at, thread)| {
+        track.advance(&sample, thread, Time::from_secs(at), Time::from_secs(10));
+        track.may_call_unseen
+    });
+    assert_eq!(seen, [true, true, true, false]);
 }

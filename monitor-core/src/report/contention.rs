@@ -16,7 +16,7 @@ use std::time::Duration;
 
 /// Rows kept in each table.
 pub const MAX_ROWS: usize = 1000;
-const MAX_TIMELINES: usize = 8;
+pub const MAX_TIMELINES: usize = 8;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -119,15 +119,11 @@ impl<F: Form> LockRow<F> {
 }
 
 pub fn rank(contention: &Contention, recorded: Duration, uprobe_cost: Duration) -> Ranking {
-    let mut locks = lock_rows(contention);
-    for row in locks.iter_mut().take(MAX_TIMELINES) {
-        row.wait_timeline = contention.timeline.of(row.label.id, recorded);
-    }
     Ranking {
         timeline_step_seconds: contention.timeline.step().as_secs_f64(),
         recorded_seconds: recorded.as_secs_f64(),
         uprobe_seconds: uprobe_cost.as_secs_f64(),
-        locks,
+        locks: lock_rows(contention),
         blame: site_rows(contention, Role::Releaser),
         waiters: site_rows(contention, Role::Waiter),
         holds: site_rows(contention, Role::Holder),

@@ -87,7 +87,7 @@ fn is_leaked(taken_at: &Stack, thread: &Thread) -> bool {
 }
 
 /// Such a function is meant to return with the lock held. In doubt it counts, as "joblock" does.
-fn is_named_for_locking(function: &str) -> bool {
+pub fn is_named_for_locking(function: &str) -> bool {
     const PREFIXES: [&str; 7] = ["", "un", "non", "sub", "super", "sys", "wall"];
     let is_other_word = |word: &str| {
         let mut stems = PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix));

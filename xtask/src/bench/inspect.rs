@@ -108,7 +108,7 @@ pub fn python(_: &Shell) -> Result<()> {
     Ok(())
 }
 
-fn deadlocked_crowd(sh: &Shell, lab: &Lab, threads: u32) -> Process {
+pub fn deadlocked_crowd(sh: &Shell, lab: &Lab, threads: u32) -> Process {
     let program = lab.sh.cmd(build::artifact(sh, "crowd"));
     let crowd = lab.start(program.args(["1", &threads.to_string(), "1"]));
     crowd.send_line("\n");
@@ -116,7 +116,7 @@ fn deadlocked_crowd(sh: &Shell, lab: &Lab, threads: u32) -> Process {
     crowd
 }
 
-fn milliseconds(command: &Cmd, expected: &str) -> Result<f64> {
+pub fn milliseconds(command: &Cmd, expected: &str) -> Result<f64> {
     let start = Instant::now();
     let output = command.output()?;
     let elapsed = start.elapsed();

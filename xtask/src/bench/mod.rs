@@ -8,6 +8,7 @@ mod daemon;
 mod inspect;
 mod loops;
 mod mpi;
+mod sent_on;
 mod spread;
 mod top;
 mod usage;
@@ -22,6 +23,7 @@ use crate::{build, components, packages, root};
 
 const DEBIAN_PACKAGES: &[&str] = &[
     "bpftrace",
+    "chromium-driver",
     "curl",
     "elfutils",
     "gdb",
@@ -38,12 +40,14 @@ const DEBIAN_PACKAGES: &[&str] = &[
 type Benchmark = fn(&Shell) -> Result<()>;
 
 /// Those that are set up as the end-to-end tests are.
-const ON_LABS: [(&str, Benchmark); 8] = [
+const ON_LABS: [(&str, Benchmark); 10] = [
     ("slurm-throughput", controller::throughput),
     ("inspect-stall", inspect::stall),
     ("inspect-threads", inspect::threads),
     ("inspect-descriptors", inspect::descriptors),
     ("inspect-python", inspect::python),
+    ("core-large", sent_on::core),
+    ("html-large", sent_on::page),
     ("daemon-latency", daemon::latency),
     ("daemon-idle", daemon::idle),
     ("daemon-scale", daemon::scale),

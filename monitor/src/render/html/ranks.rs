@@ -89,8 +89,12 @@ fn waits(
 ) -> Graph {
     let (mut graph, collectives) = (Graph::default(), Collectives::of(job));
     for (index, (group, rows)) in groups.iter().zip(rows).enumerate() {
-        let detail =
-            rows.first().and_then(|row| row.split("  <").next()).unwrap_or_default().into();
+        let detail = rows
+            .first()
+            .and_then(|row| row.split(" <").next()?.split(", which").next())
+            .unwrap_or_default()
+            .trim()
+            .into();
         graph.add(Node {
             title: name(group),
             detail,

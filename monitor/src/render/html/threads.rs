@@ -4,7 +4,8 @@ use crate::render::types::{Finding, Group, Report, ThreadFacts};
 use crate::render::{finding_text, stack_text, words};
 use itertools::Itertools;
 use maud::{Markup, html};
-use monitor_core::observation::stack::Stack;
+use monitor_core::observation::stack::{Frame, Stack};
+use monitor_core::report::evidence::is_named_for_locking;
 use std::cmp::Reverse;
 
 /// Of all the cards on a page.
@@ -159,12 +160,20 @@ fn group_card(report: &Report, group: &Group) -> Markup {
     }
 }
 
+/// The frame that says most about where a thread is: its own, and no wrapper around a lock.
+pub fn site(stack: Option<&Stack>) -> Option<&Frame> {
+    let own = stack_text::significant(stack?)
+        .into_iter()
+        .filter(|it| !it.is_python_library() && !it.is_library_or_wrapper());
+    let mut named = own.filter(|it| it.function.is_some());
+    named
+        .clone()
+        .find(|it| !it.function.as_deref().is_some_and(is_named_for_locking))
+        .or(named.next())
+}
+
 fn short(stack: Option<&Stack>) -> String {
-    let own = stack
-        .iter()
-        .flat_map(|it| it.own_frames())
-        .find(|it| !it.is_python_library() && it.function.is_some());
-    own.map(|frame| format!("in {}", stack_text::frame(frame))).unwrap_or_default()
+    site(stack).map(|frame| format!("in {}", stack_text::frame(frame))).unwrap_or_default()
 }
 
 fn frames(stack: &Stack) -> Markup {

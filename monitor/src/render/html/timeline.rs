@@ -61,7 +61,7 @@ fn chart(mut series: Vec<Series>, step: f64, [start, end]: [String; 2]) -> Marku
         @if peak > 0.0 && peak.is_finite() {
             section {
                 h2 { "Waiting over time" }
-                p.quiet { "How many threads waited for each lock, on average over " (words::seconds(step)) ". Waits that never ended are left out. The top is " (format!("{peak:.2}")) " threads." }
+                p.quiet { "How many threads waited for each lock, on average over " (words::seconds(step)) ". The top is " (format!("{peak:.2}")) " threads." }
                 svg.chart viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label="Waiting threads over time" {
                     @for (lock, at) in (0..series.len()).cartesian_product(0..steps).filter(|(lock, at)| waiters(*lock, *at) > 0.0) {
                         @let height = HEIGHT * waiters(lock, at) / peak;

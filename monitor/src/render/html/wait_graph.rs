@@ -1,7 +1,7 @@
 //! A finding's threads and what they wait for, as a picture.
 
 use super::graph::{Graph, Node};
-use super::threads::{Card, Role};
+use super::threads::{self, Card, Role};
 use crate::render::types::{Finding, ThreadFacts};
 use crate::render::{locks, words};
 use itertools::Itertools;
@@ -50,9 +50,7 @@ pub fn section(finding: &Finding, cards: &[Card]) -> Markup {
 fn thread_node(card: &Card, threads: &[&ThreadFacts]) -> Node {
     let first = threads[0];
     let site = |thread: &&ThreadFacts| {
-        let frames = thread.stack.as_ref().map_or(&[][..], |it| it.own_frames());
-        let own = frames.iter().find(|it| it.function.is_some() && !it.is_python_library());
-        own.or(frames.first()).map(|frame| format!("in {}", frame.name()))
+        threads::site(thread.stack.as_deref()).map(|frame| format!("in {}", frame.name()))
     };
     let is_gone = first
         .holds
