@@ -132,7 +132,9 @@ fn what_is_no_whole_core_gets_a_note_or_a_clear_error() {
     // The main thread's stack comes last.
     let cut = with(&whole[..whole.len() - (200 << 10)]);
     assert!(cut.stdout.contains("DEADLOCK") && cut.stdout.contains("cut short by"), "{cut}");
-    let cut = with(&whole[..64 << 10]);
+    // The file offset in the second program header, which is the first with memory.
+    let memory = usize::from_le_bytes(whole[128..136].try_into().unwrap());
+    let cut = with(&whole[..memory]);
     assert!(cut.stdout.contains("not ruled out") && cut.stdout.contains("cut short by"), "{cut}");
     assert_refused(&with(&whole[..4096]), "cut short before its list of threads");
     assert_refused(&with(&whole[..100]), "cut short within its headers");
@@ -211,4 +213,25 @@ fn damaged_headers_and_notes_never_crash_the_monitor() {
         codes.extend(finished.status.code());
     }
     assert!(codes.contains(&1) && codes.contains(&2), "the damage was all harmless, or all fatal");
+}
+
+#[test]
+fn an_uncaught_exception_is_named_with_its_thrower() {
+    let lab = Lab::shared();
+    let binary = Program::new("uncaught.cpp").build(&lab);
+    let core = lab.kernel_core(&lab.start(cmd!(lab.sh, "prlimit --core=unlimited {binary}")));
+    let text = inspect(&lab, &core, "--anonymize --capture=capture").stdout;
+    assert!(text.contains("SIGABRT on an uncaught exception, thrown in parse_limits"), "{text}");
+    assert!(text.contains(" < libstdc++.so.6") && !text.contains("host1"), "{text}");
+}
+
+#[test]
+fn a_lock_whose_holder_is_unknown_does_not_rule_out_a_deadlock() {
+    let lab = Lab::shared();
+    let subject = Subject::ready(&lab, "mixed_cycle.c", "");
+    let text = inspect(&lab, &lab.gcore(subject.pid()), "").stdout;
+    assert!(
+        text.starts_with("NO FINDING") && text.contains("a deadlock is not ruled out"),
+        "{text}"
+    );
 }

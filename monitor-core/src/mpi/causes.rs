@@ -19,10 +19,23 @@ pub fn find<F: Form>(job: &Job<F>) -> Vec<HangCause> {
         (Role::Finalized, HangKind::PeerFinalized),
     ];
     let ends = ends.into_iter().filter_map(|(role, kind)| waits_ending_at(&graph, role, kind));
-    let mut causes = Vec::from_iter(ends.chain(cycles(&graph, &pairs)));
-    causes.extend(pairs.mismatches);
+    let mismatches = blocking_mismatches(&graph, &pairs);
+    let mut causes = Vec::from_iter(ends.chain(cycles(&graph, &mismatches)));
+    causes.extend(mismatches);
     let by_kind = causes.into_iter().into_group_map_by(|cause| cause.kind).into_values();
     by_kind.filter_map(combined).sorted_by_key(|cause| cause.kind).collect()
+}
+
+/// A send may be meant for a later receive, if another rank could yet end the present one.
+fn blocking_mismatches(graph: &RankGraph, pairs: &Pairs) -> Vec<HangCause> {
+    let could_act = graph.could_act(&[Role::Unknown, Role::Stuck, Role::Gone]);
+    let free = HashSet::<u32>::from_iter(
+        graph.nodes.iter().zip(could_act).filter_map(|(node, can)| node.rank.filter(|_| can)),
+    );
+    let needs_proof = |kind| matches!(kind, HangKind::TagMismatch | HangKind::CommunicatorMismatch);
+    let blocks =
+        |it: &&HangCause| !needs_proof(it.kind) || !it.peers.iter().any(|rank| free.contains(rank));
+    pairs.mismatches.iter().filter(blocks).cloned().collect()
 }
 
 /// The first is the example.
@@ -67,8 +80,9 @@ fn waits_ending_at(graph: &RankGraph, role: Role, kind: HangKind) -> Option<Hang
         }
     }
     let chain = std::iter::successors(Some(farthest?), |node| towards[*node]);
+    let uncertain = chain.clone().any(|node| nodes[node].is_uncertain);
     let chain = chain.filter_map(|node| nodes[node].rank).collect();
-    Some(HangCause { kind, ranks, peers, chain, sent_tag: None, expected_tag: None })
+    Some(HangCause { kind, ranks, peers, chain, uncertain, sent_tag: None, expected_tag: None })
 }
 
 /// Whether a wait for any of several ranks has one left that has not ended, and is not in that
@@ -88,7 +102,7 @@ fn has_live_choice(graph: &RankGraph, choice: usize) -> bool {
 }
 
 /// The sets of ranks that wait only for each other, whatever the others do.
-fn cycles(graph: &RankGraph, pairs: &Pairs) -> Vec<HangCause> {
+fn cycles(graph: &RankGraph, mismatches: &[HangCause]) -> Vec<HangCause> {
     let nodes = &graph.nodes;
     let could_act = graph.could_act(&[Role::Unknown, Role::Stuck]);
     let is_blocked = |node: &usize| !could_act[*node] && !nodes[*node].needs.is_empty();
@@ -97,7 +111,7 @@ fn cycles(graph: &RankGraph, pairs: &Pairs) -> Vec<HangCause> {
         (0..nodes.len()).filter(is_blocked).flat_map(|it| needs(it).map(move |to| (it, to)));
     // Unlike petgraph's other search, this one does not recurse.
     let components = kosaraju_scc(&DiGraph::<(), (), usize>::from_edges(edges));
-    let explained = pairs.mismatches.iter().filter(|it| it.kind != HangKind::OtherTagArrived);
+    let explained = mismatches.iter().filter(|it| it.kind != HangKind::OtherTagArrived);
     let explained = HashSet::<u32>::from_iter(explained.flat_map(|it| it.ranks.clone()));
     let cycles = components.into_iter().filter(|it| it.len() > 1).filter_map(|component| {
         let members = HashSet::<usize>::from_iter(component.iter().map(|it| it.index()));
@@ -111,6 +125,7 @@ fn cycles(graph: &RankGraph, pairs: &Pairs) -> Vec<HangCause> {
             return None;
         }
         let chain = shortest_cycle(graph, &members)?;
+        let uncertain = chain.iter().any(|node| nodes[*node].is_uncertain);
         let chain = chain.into_iter().filter_map(|node| nodes[node].rank).collect();
         let kind = HangKind::Cycle;
         Some(HangCause {
@@ -118,6 +133,7 @@ fn cycles(graph: &RankGraph, pairs: &Pairs) -> Vec<HangCause> {
             ranks,
             peers: Vec::new(),
             chain,
+            uncertain,
             sent_tag: None,
             expected_tag: None,
         })

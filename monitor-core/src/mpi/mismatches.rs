@@ -97,6 +97,7 @@ fn mismatch(
         ranks: vec![from],
         peers: vec![to],
         chain: vec![from, to],
+        uncertain: false,
         sent_tag,
         expected_tag,
     }

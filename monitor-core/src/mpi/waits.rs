@@ -25,6 +25,8 @@ pub struct Node {
     pub rank: Option<u32>,
     pub role: Role,
     pub needs: Vec<usize>,
+    /// Some of `needs` may have done their part already.
+    pub is_uncertain: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,7 +90,7 @@ struct Builder<'a> {
 
 impl RankGraph {
     pub(super) fn of<'a, F: Form>(job: &'a Job<F>, pairs: &'a Pairs<'a>) -> Self {
-        let node = |rank, role| Node { rank, role, needs: Vec::new() };
+        let node = |rank, role| Node { rank, role, needs: Vec::new(), is_uncertain: false };
         let seen = job.ranks.iter().map(|rank| node(Some(rank.rank), role(rank)));
         let gone = groups::gone(job).into_iter().map(|rank| node(Some(rank), Role::Gone));
         let nodes = Vec::from_iter(seen.chain(gone).chain([node(None, Role::Unknown)]));
@@ -164,8 +166,9 @@ impl<'a> Builder<'a> {
             }
             None => self.unknown,
         });
-        let needs = needs.collect();
-        self.add(signatures::needs_every_transfer(call), needs)
+        let (needs, is_uncertain) =
+            (needs.collect(), thread.transfers.iter().any(|it| it.may_be_over));
+        self.add(signatures::needs_every_transfer(call), needs, is_uncertain)
     }
 
     /// The ranks that a collective lacks, or with no call, all that could send.
@@ -182,7 +185,8 @@ impl<'a> Builder<'a> {
         let node = ranks.filter(|ranks| !ranks.is_empty()).map_or(self.unknown, |ranks| {
             // A rank may have passed through a collective that does not synchronise.
             let needs = ranks.into_iter().map(|rank| self.rank(rank)).collect();
-            self.add(call.is_some_and(signatures::synchronises), needs)
+            let needs_all = call.is_some_and(signatures::synchronises);
+            self.add(needs_all, needs, call.is_some() && !needs_all)
         });
         self.sets.insert((call, communicator), node);
         node
@@ -192,9 +196,10 @@ impl<'a> Builder<'a> {
         self.by_rank.get(&rank).copied().unwrap_or(self.unknown)
     }
 
-    fn add(&mut self, needs_all: bool, needs: Vec<usize>) -> usize {
+    fn add(&mut self, needs_all: bool, needs: Vec<usize>, is_uncertain: bool) -> usize {
+        let is_uncertain = is_uncertain && needs.iter().any(|it| *it != needs[0]);
         let role = if needs_all { Role::NeedsAll } else { Role::NeedsAny };
-        self.nodes.push(Node { rank: None, role, needs });
+        self.nodes.push(Node { rank: None, role, needs, is_uncertain });
         self.nodes.len() - 1
     }
 }

@@ -9,7 +9,7 @@ use crate::observation::ids::{Access, LockId, ThreadId};
 use crate::observation::lock::{Clue, Evidence, Label, Presence, WhyUnknown};
 use crate::observation::lock_name::LockName;
 use crate::observation::process::Process;
-use crate::observation::resource::{Resource, Wakers};
+use crate::observation::resource::{Futex, Object, Resource, Wakers};
 use crate::observation::stack::Stack;
 use crate::observation::thread::Work;
 use serde::de::DeserializeOwned;
@@ -89,13 +89,16 @@ pub struct ThreadFacts<F: Form = Typed> {
     pub wants: Option<WantFacts<F>>,
 }
 
-/// The IDs of those who could end a thread's `awaits`.
+/// What a thread's `awaits` name, and the IDs of those who could end them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Needs {
     #[serde(rename = "needs_threads", default, skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<u32>,
     #[serde(rename = "needs_processes", default, skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<u32>,
+    /// The names of the variables that it waits on.
+    #[serde(rename = "needs_variables", default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<String>,
 }
 
 impl Needs {
@@ -111,7 +114,18 @@ impl Needs {
                 ProcessRef::Named { pid, .. } => Some(pid),
                 ProcessRef::Withheld => None,
             });
+        let variables =
+            awaits.iter().filter_map(|it| match &it.object {
+                Object::Futex(Futex {
+                    name:
+                        LockName::Symbol { symbol: name, .. }
+                        | LockName::Python { name: Some(name), .. },
+                    ..
+                }) => Some(name.clone()),
+                _ => None,
+            });
         Self {
+            variables: variables.take(Self::MAX_IDS).collect(),
             threads: threads.map(|it| it.tid).take(Self::MAX_IDS).collect(),
             processes: processes.take(Self::MAX_IDS).collect(),
         }

@@ -41,6 +41,9 @@ pub struct HangCause {
     /// One example, in which each rank waits for the next. For a mismatch: a sender and its
     /// receiver. For a cycle, the last waits for the first.
     pub chain: Vec<u32>,
+    /// A call in `chain` lacks several ranks, of which some may have done their part.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uncertain: bool,
     /// The example's tags, where they differ.
     pub sent_tag: Option<u32>,
     pub expected_tag: Option<u32>,

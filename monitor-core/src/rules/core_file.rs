@@ -25,13 +25,24 @@ pub fn proves(snapshot: &Snapshot, group: &BlockedGroup) -> bool {
 pub fn facts(snapshot: &Snapshot, thresholds: Thresholds) -> CoreFacts {
     let groups = blocked_groups::find(snapshot, thresholds).into_iter();
     let groups = groups.filter(|it| !proves(snapshot, it) && it.roots.len() + it.behind.len() > 0);
+    // The finding on a crash has the locks that its thread held.
+    let crashed = snapshot
+        .seen
+        .events
+        .crashes
+        .iter()
+        .filter_map(|it| Some(it.threads.first()?.id))
+        .collect_vec();
     let held = groups.map(|group| {
         let Finding { culprits, victims, candidates, locks, .. } =
             common::gather(snapshot, &group, Kind::LongHold, Verdict::Withheld);
         Held { holders: culprits, waiters: victims, candidates, locks }
     });
     CoreFacts {
-        held: held.sorted_by_key(|it| Reverse(it.waiters.len())).collect(),
+        held: held
+            .filter(|it| !it.holders.iter().any(|holder| crashed.contains(&holder.id)))
+            .sorted_by_key(|it| Reverse(it.waiters.len()))
+            .collect(),
         ranks: ranks(snapshot),
     }
 }

@@ -23,7 +23,7 @@ const FIRST_PSEUDONYM: u64 = 900_001;
 /// These hold only what the monitor made up: identities, times and versions.
 const OWN_KEYS: [&str; 6] = ["lock_id", "opened", "cleared", "monitor", "device", "cpu_list"];
 /// The names of code stay.
-const CODE_KEYS: [&str; 3] = ["function", "symbol", "call"];
+const CODE_KEYS: [&str; 4] = ["function", "symbol", "call", "needs_variables"];
 const HOST_KEYS: [&str; 4] = ["node", "nodes", "silent_nodes", "server"];
 
 /// Gives each name the same replacement for as long as it or a clone lives.
@@ -55,8 +55,14 @@ impl Replacements {
         match value {
             Value::String(name) if CODE_KEYS.contains(&key) => self.names.keep(name),
             Value::String(name) if HOST_KEYS.contains(&key) => self.names.add_host(name),
+            Value::String(name) if key == "process" => drop(self.names.program(name)),
             Value::Array(items) => items.iter().for_each(|item| self.learn(key, item)),
             Value::Object(fields) => {
+                if let Some(name) =
+                    fields.get("name").and_then(Value::as_str).filter(|_| is_process(fields))
+                {
+                    self.names.program(name);
+                }
                 variable_name(key, fields).into_iter().for_each(|name| self.names.keep(name));
                 fields.iter().for_each(|(key, value)| self.learn(key, value));
             }
@@ -72,6 +78,9 @@ impl Replacements {
                     "id" | "finding" | "subject" => self.names.identity(text),
                     "path" | "file" | "paths" | "cgroup" => self.names.path(text),
 
+                    "names" => self.names.thread(text),
+                    "module" => self.names.module(text),
+                    "message" => self.names.abort_message(text),
                     "process" | "job_name" | "user" => self.names.program(text),
                     _ => self.names.sentence(text),
                 }
@@ -86,14 +95,16 @@ impl Replacements {
             Value::Array(items) => items.iter_mut().for_each(|item| self.replace(key, item)),
             Value::Object(fields) => {
                 let is_system = is_system_frame(fields);
-                let is_process = fields.contains_key("pid")
-                    && !fields.contains_key("tid")
-                    && !fields.contains_key("kind");
+                let (is_process, is_thread) = (
+                    is_process(fields),
+                    fields.contains_key("tid") || fields.contains_key("asleep_since"),
+                );
                 for (inner, value) in fields {
                     match inner.as_str() {
                         "module" if is_system => {}
                         "name" if key == "named" => self.replace_command(value),
                         "name" if is_process => self.replace("process", value),
+                        "name" if is_thread => self.replace("names", value),
                         _ => self.replace(inner, value),
                     }
                 }
@@ -107,6 +118,10 @@ impl Replacements {
             *line = self.names.command(line);
         }
     }
+}
+
+fn is_process(fields: &Map<String, Value>) -> bool {
+    fields.contains_key("pid") && !fields.contains_key("tid") && !fields.contains_key("kind")
 }
 
 /// The variable that a lock is known by.

@@ -140,3 +140,23 @@ fn a_name_gets_one_replacement_and_system_paths_stay() {
     assert_eq!(after["doing"][3], "waiting for its child `sh -name5 name6 name7` (77)");
     assert_eq!([&after["node"], &after["file"]], ["host1", "/home/name1/run/name8.c"]);
 }
+
+#[test]
+fn a_program_that_is_called_by_a_common_word_is_replaced_and_its_code_stays() {
+    let before = serde_json::json!({
+        "node": "",
+        "culprit": {"tid": 7, "name": "pipes", "process": "pipes", "needs_variables": ["work_done"]},
+        "message": "pipes: /home/mark/a.c:10: void mark(int): Assertion `node < count' failed.",
+        "summary": "pipes (7) waits on work_done, and for 2 pipes; double free or corruption",
+    });
+    let after = Anonymizer::default().to_json(&before).unwrap();
+    assert_eq!(
+        after["summary"],
+        "name1 (7) waits on work_done, and for 2 pipes; double free or corruption"
+    );
+    assert_eq!(
+        after["message"],
+        "name1: /home/name2/name3.c:10: void mark(int): Assertion `node < count' failed."
+    );
+    assert_eq!(after["culprit"]["name"], "name1");
+}

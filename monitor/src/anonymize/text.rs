@@ -5,8 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::LazyLock;
 
 /// The words of the monitor's sentences and of its JSON, in lower case. The build lists them.
-static OWN_WORDS: LazyLock<HashSet<&str>> =
-    LazyLock::new(|| include_str!(concat!(env!("OUT_DIR"), "/words.txt")).lines().collect());
+static OWN_WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+    include_str!(concat!(env!("OUT_DIR"), "/words.txt"))
+        .lines()
+        .chain(SYSTEM_WORDS.split_whitespace())
+        .collect()
+});
 /// What lies below these is the same on any machine.
 const SYSTEM_FOLDERS: [&str; 11] = [
     "/usr/",
@@ -24,6 +28,20 @@ const SYSTEM_FOLDERS: [&str; 11] = [
 /// These names of folders, programs and file types say nothing about a site.
 const COMMON: &str = "home tmp var run opt dev shm mnt scratch spool log lib src build slurm munge sh bash dash sleep \
     python python3 c h cc cpp hpp f f90 rs py pyx so txt fifo lock sock socket deleted mainthread thread lambda module";
+/// Of glibc's complaints, the system's errors and the signals' names.
+const SYSTEM_WORDS: &str = "double free corruption corrupted prev prev_size fasttop fastbin fastbins top invalid pointer next chunk \
+    malloc realloc munmap_chunk tcache detected unsorted unaligned linked smashing buffer overflow terminated fatal error vs \
+    consolidating such directory denied entity unnamed parse sigquit sigabrt sigsegv sigbus sigfpe sigill sigtrap sigsys sigxcpu sigxfsz";
+const RUNTIMES: [&str; 8] = [
+    "libstdc++.so",
+    "libc++.so",
+    "libgcc_s.so",
+    "libgomp.so",
+    "libomp.so",
+    "libgfortran.so",
+    "libc.so",
+    "libm.so",
+];
 const CHILD: &str = "its child `";
 
 #[derive(Default)]
@@ -40,7 +58,9 @@ impl Names {
     }
 
     pub fn add_host(&mut self, name: &str) {
-        self.host(name.split(":/").next().unwrap_or(name), "host");
+        if let Some(name) = name.split(":/").next().filter(|it| !it.is_empty()) {
+            self.host(name, "host");
+        }
     }
 
     fn host(&mut self, name: &str, prefix: &str) -> String {
@@ -60,9 +80,16 @@ impl Names {
             );
         }
         let tokens = text.split_inclusive([' ', ',', ';', '(', ')', '`', '"', '\'']);
+        let mut rest = text;
         let replaced = tokens.map(|token| {
+            rest = &rest[token.len()..];
             let bare = token.trim_end_matches([' ', ',', ';', '(', ')', '`', '"', '\'', '.', ':']);
-            self.token(bare) + &token[bare.len()..]
+            // A program may be called by one of the monitor's own words, as in "reader (4117)".
+            let has_pid = rest.strip_prefix('(').is_some_and(|it| {
+                it.trim_start_matches("pid ").starts_with(|it: char| it.is_ascii_digit())
+            });
+            let program = self.words.get(bare).filter(|_| has_pid).cloned();
+            program.unwrap_or_else(|| self.token(bare)) + &token[bare.len()..]
         });
         replaced.collect()
     }
@@ -75,6 +102,7 @@ impl Names {
                 self.host(&address.to_string(), "address")
                     + &socket.map(|it| format!(":{}", it.port())).unwrap_or_default()
             }
+            _ if is_runtime(token) => token.into(),
             _ if let Some(host) = self.hosts.get(token) => host.clone(),
             // As in "filer:/export".
             (_, Some(at @ 1..)) if token[..at].ends_with(':') => {
@@ -109,6 +137,34 @@ impl Names {
     /// The name of a process. Only those of well-known programs stay.
     pub fn program(&mut self, name: &str) -> String {
         self.words(name, |_, word| is_common(word) || is_daemon(word))
+    }
+
+    pub fn thread(&mut self, name: &str) -> String {
+        self.words(name, |names, word| {
+            is_common(word) || is_daemon(word) || is_quantity(word) || names.kept.contains(word)
+        })
+    }
+
+    pub fn module(&mut self, name: &str) -> String {
+        if is_runtime(name) {
+            name.into()
+        } else {
+            self.words(name, |_, word| is_common(word) || is_daemon(word) || is_quantity(word))
+        }
+    }
+
+    /// An assertion is "program: file:line: function: Assertion `...' failed.", of which the end is code.
+    pub fn abort_message(&mut self, text: &str) -> String {
+        match text.splitn(3, ": ").collect::<Vec<_>>()[..] {
+            [program, place, code]
+                if code.contains("Assertion `")
+                    && let Some((file, line)) = place.rsplit_once(':')
+                    && is_quantity(line) =>
+            {
+                format!("{}: {}:{line}: {code}", self.program(program), self.path(file))
+            }
+            _ => self.sentence(text),
+        }
     }
 
     pub fn command(&mut self, line: &str) -> String {
@@ -174,4 +230,12 @@ fn is_daemon(word: &str) -> bool {
 
 fn is_own(word: &str) -> bool {
     OWN_WORDS.contains(&*word.to_lowercase()) || is_common(word)
+}
+
+/// Such as libstdc++.so.6.0.30+0x9d918.
+fn is_runtime(name: &str) -> bool {
+    RUNTIMES
+        .iter()
+        .filter_map(|it| name.strip_prefix(it))
+        .any(|rest| rest.split(['.', '+']).all(|it| it.is_empty() || is_quantity(it)))
 }

@@ -44,5 +44,6 @@ pub fn inspect(
     if reports.len() > 1 && { runs }.all_equal_value().is_ok_and(|run| run.is_some()) {
         reports = vec![merge::combine(reports)];
     }
+    reports.sort_by_key(|report| report.findings.is_empty());
     super::outcome(&printing.publish(reports)?)
 }

@@ -57,7 +57,10 @@ impl Printing {
     /// Returns the reports as they were printed.
     pub fn publish(&self, reports: Vec<Report>) -> Result<Vec<Report>> {
         let reports = self.prepare(reports)?;
-        reports.iter().try_for_each(|report| self.print(report))?;
+        for (index, report) in reports.iter().enumerate() {
+            print(if index == 0 || self.json { "" } else { "\n" })?;
+            self.print(report)?;
+        }
         self.save_page(&reports.iter().map(Part::from).collect_vec())?;
         Ok(reports)
     }

@@ -8,10 +8,13 @@ use crate::render::words;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use monitor_core::merge;
-use std::collections::{HashMap, HashSet};
+use monitor_core::observation::job::JobKey;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// Distinct causes of silence that are spelt out.
 const MAX_CAUSES: usize = 8;
+/// Each costs a list of the ranks that are gone, however short the owner's claim of it was.
+const MAX_BROKEN_RUNS: usize = 16;
 
 #[derive(Default)]
 pub struct Gathered {
@@ -20,6 +23,8 @@ pub struct Gathered {
     /// For each node without a report, what each launcher said.
     failures: HashMap<String, Vec<String>>,
     came_through_owner: bool,
+    /// Those of which the owner says that ranks are gone.
+    broken_runs: BTreeSet<JobKey>,
     pub standing: Standing,
 }
 
@@ -38,6 +43,13 @@ impl Gathered {
         if let Some(owner) = owner {
             self.came_through_owner = true;
             jobs.retain(|job| job.key.uid == owner);
+            for job in jobs.iter_mut().filter(|job| job.gone > 0) {
+                if self.broken_runs.len() < MAX_BROKEN_RUNS {
+                    self.broken_runs.insert(job.key.clone());
+                } else if !self.broken_runs.contains(&job.key) {
+                    job.gone = 0;
+                }
+            }
             processes.iter_mut().for_each(|process| process.daemon = false);
         }
         findings.iter_mut().for_each(|finding| finding.batch.node = Some(node.into()));
@@ -95,7 +107,6 @@ impl Gathered {
 #[test]
 fn the_owner_cannot_speak_for_another_user_node_or_daemon() {
     use crate::render::types::{Job, Rank};
-    use monitor_core::observation::job::JobKey;
     use monitor_core::observation::process::Process;
     let job = |uid| Job {
         key: JobKey { uid, ..JobKey::default() },
@@ -115,4 +126,26 @@ fn the_owner_cannot_speak_for_another_user_node_or_daemon() {
     assert_eq!(jobs, [(1001, "n1")]);
     assert!(!report.processes[0].daemon && report.silent_nodes.is_empty());
     assert!(report.notes.concat().contains("could have altered"));
+}
+
+#[test]
+fn the_owner_cannot_claim_lost_ranks_for_any_number_of_runs() {
+    let job = |run: u32| {
+        let key = JobKey { run: Some(run.to_string()), uid: 7, ..JobKey::default() };
+        crate::render::types::Job { key, gone: 60_000, ..Default::default() }
+    };
+    let mut gathered = Gathered::default();
+    for node in 0..3 {
+        let report =
+            Report { jobs: (node * 100..node * 100 + 100).map(job).collect(), ..Report::default() };
+        gathered.add(
+            "n",
+            NodeView { process_table: None, report, standing: Standing::default() },
+            Some(7),
+        );
+    }
+    assert_eq!(
+        gathered.reports.iter().flat_map(|it| &it.jobs).filter(|it| it.gone > 0).count(),
+        MAX_BROKEN_RUNS
+    );
 }

@@ -1,6 +1,6 @@
 //! What a core file shows that is no finding, in words.
 
-use super::types::{CoreFacts, Finding, Held, Report};
+use super::types::{CoreFacts, Finding, Held, Report, ThreadFacts};
 use super::{finding_text, job_text, locks, subjects, words};
 use itertools::Itertools;
 use monitor_core::observation::process::Process;
@@ -12,11 +12,27 @@ const MAX_SHOWN: usize = 8;
 /// For a core in which threads wait for locks, and nothing proves a hang.
 pub fn headline(report: &Report, core: &CoreFacts) -> Option<String> {
     let held = as_finding(report, core.held.first()?);
-    Some(format!("NO DEADLOCK  {} ({})  {}", held.process, held.pid, summary(&held)))
+    let (kind, doubt) = match knows_every_holder(core) {
+        true => ("LOCK HELD", ""),
+        false => ("NO FINDING", "; a deadlock is not ruled out"),
+    };
+    Some(format!("{kind}  {} ({})  {}{doubt}", held.process, held.pid, summary(&held)))
+}
+
+fn knows_every_holder(core: &CoreFacts) -> bool {
+    core.held.iter().all(|held| {
+        let is_seen = |thread: &ThreadFacts| thread.stack.is_some();
+        !held.holders.is_empty()
+            && held.holders.iter().all(is_seen)
+            && held.locks.iter().all(|it| it.unknown_holders == 0)
+    })
 }
 
 pub fn advice(core: &CoreFacts) -> Option<&'static str> {
-    core.held.first().map(|_| "a core cannot show for how long. If the process was hung, start with what the holder was doing.")
+    core.held.first().map(|_| match knows_every_holder(core) {
+        true => "a core cannot show for how long. If the process was hung, start with what the holder was doing.",
+        false => "a core does not record readers, spin locks' holders or other processes. Start from the stacks, with --threads.",
+    })
 }
 
 /// A section for each group of waiters, and one for the ranks.

@@ -83,7 +83,7 @@ pub fn all_clear(report: &Report) -> String {
             "CONTENTION ONLY  {processes}  {detail}, but on average {mean:.1} threads waited for one"
         ),
         _ if report.core.is_some() => format!(
-            "NO FINDING  {processes}  no thread waited for a lock; a core is one instant, so another kind of hang is not ruled out"
+            "NO FINDING  {processes}  the core proves no hang, but it is one instant of one process, so a hang is not ruled out"
         ),
         _ if unknown > 0 => format!(
             "NO FINDING  {processes}  but the waits of {} were not understood, so a hang is not ruled out",

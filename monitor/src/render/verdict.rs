@@ -62,8 +62,18 @@ fn crash(finding: &Finding, holds_traced: bool) -> (String, String) {
     let (Some(signal), Some(thread)) = (&finding.signal, finding.culprits.first()) else {
         return withheld(finding);
     };
-    let site = thread.stack.as_ref().and_then(|stack| stack.site());
-    let place = site.map(|site| format!(" in {}", site.name())).unwrap_or_default();
+    let frames = thread.stack.as_ref().map_or(&[][..], |it| &it.frames);
+    let throw = frames
+        .iter()
+        .position(|it| matches!(it.function.as_deref(), Some("__cxa_throw" | "__cxa_rethrow")));
+    let thrower = throw
+        .filter(|_| signal.name == "SIGABRT")
+        .and_then(|at| frames[at + 1..].iter().find(|it| !it.is_library_or_wrapper()));
+    let place = match (thrower, thread.stack.as_ref().and_then(|stack| stack.site())) {
+        (Some(site), _) => format!(" on an uncaught exception, thrown in {}", site.name()),
+        (None, Some(site)) => format!(" in {}", site.name()),
+        (None, None) => String::new(),
+    };
     let mut summary = match (signal.sender, signal.address) {
         (Some(pid), _) => format!("killed by {} from pid {pid}", signal.name),
         (_, Some(address)) => format!("died of {} at address {address:#x}{place}", signal.name),

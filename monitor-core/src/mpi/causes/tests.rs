@@ -143,3 +143,20 @@ fn a_large_run_needs_no_deep_recursion() {
     assert_eq!((ring[0].kind, ring[0].chain.len()), (Cycle, SIZE as usize));
     assert_eq!(find(&job((0..SIZE).map(|_| recv_any()).collect(), 0))[0].chain, [0, 1]);
 }
+
+#[test]
+fn a_mismatch_is_no_cause_while_another_rank_could_end_the_receive() {
+    check(vec![recv_any(), send(0, 7), unread()], &[]);
+    check(vec![recv_any(), send(0, 7), stuck()], &[(PeerStuck, &[1, 0, 2])]);
+    check(vec![recv_any(), send(0, 7), barrier()], &[(TagMismatch, &[1, 0])]);
+}
+
+#[test]
+fn a_collective_that_ranks_may_have_left_blames_none_for_certain() {
+    let is_uncertain = |call, absent| {
+        let ranks = [collective(call)].into_iter().chain((0..absent).map(|_| finalized()));
+        find(&job(ranks.collect(), 0))[0].uncertain
+    };
+    assert!(is_uncertain("MPI_Reduce", 3));
+    assert!(!is_uncertain("MPI_Reduce", 1) && !is_uncertain("MPI_Barrier", 3));
+}

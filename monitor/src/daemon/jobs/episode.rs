@@ -25,21 +25,35 @@ pub struct Episode {
     pub incident: Option<String>,
     /// A deadlock that was found on another node may well last while this node's ranks move.
     ends_with_progress: bool,
+    /// The ranks have moved since such a verdict, so the next sign may be of another hang.
+    has_moved: bool,
     /// When it will count as over, unless its witness exits first.
     over_at: Option<Instant>,
 }
 
 impl Episode {
     pub fn new(witness: Witness) -> Self {
-        let (sign, due, looks, failures, incident, over_at) = Default::default();
+        let (sign, due, looks, failures, incident, over_at, has_moved) = Default::default();
         let (began, ends_with_progress) = (Instant::now(), true);
-        Self { witness, sign, began, ends_with_progress, due, looks, failures, incident, over_at }
+        Self {
+            witness,
+            sign,
+            began,
+            ends_with_progress,
+            due,
+            looks,
+            failures,
+            incident,
+            over_at,
+            has_moved,
+        }
     }
 
     pub fn follow(&mut self, sign: Option<Sign>, now: Instant) {
         if let Some(sign) = &sign {
             let is_untried = self.looks + self.failures == 0 && self.incident.is_none();
-            if is_untried && (self.sign.is_none() || self.due.is_some()) {
+            let is_new = std::mem::take(&mut self.has_moved);
+            if is_new || is_untried && (self.sign.is_none() || self.due.is_some()) {
                 self.due = self.due.into_iter().chain([now + sign.delay()]).min();
             }
             self.witness = sign.witness;
@@ -49,6 +63,8 @@ impl Episode {
 
     /// A suspended job shows no sign and no progress, so its trouble stays open.
     pub fn ending(&mut self, witness: Condition, now: Instant, stall: Duration) -> Option<Ending> {
+        self.has_moved |=
+            self.sign.is_none() && witness == Condition::Moving && !self.ends_with_progress;
         self.over_at = match witness {
             _ if self.sign.is_some() => None,
             Condition::Exited => return Some(Ending::Exited),
@@ -71,6 +87,11 @@ impl Episode {
         }
     }
 
+    /// Whether `report` has an MPI hang, and the verdict had none.
+    pub fn is_superseded_by(&self, report: &Report) -> bool {
+        !self.ends_with_progress && report.findings.iter().any(|it| it.batch.mpi.is_some())
+    }
+
     /// For when the controller has not answered.
     pub fn retry(&mut self) {
         self.failures += 1;
@@ -91,7 +112,9 @@ fn may_resume_unseen(run: &Job) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::daemon::reporters::Trouble;
     use Condition::*;
+    use monitor_core::job_record::Topic;
 
     /// The first ending when the sign has gone, and the witness is seen like this once a second.
     fn ending(is_rank: bool, conditions: &[Condition]) -> Option<Ending> {
@@ -99,6 +122,25 @@ mod tests {
         let start = Instant::now();
         let at = (0..).map(|second| start + Duration::from_secs(second));
         conditions.iter().zip(at).find_map(|(it, now)| episode.ending(*it, now, MIN_ABSENCE))
+    }
+
+    #[test]
+    fn a_stall_long_after_a_verdict_without_mpi_is_gathered_again() {
+        let (witness, now) = (Witness { pid: 1, start_ticks: 0, is_rank: true }, Instant::now());
+        let sign = Sign {
+            trouble: Trouble { job: 1, uid: 1, topic: Topic::Hang },
+            witness,
+            rank: 0,
+            stall: MIN_ABSENCE,
+        };
+        let mut episode = Episode { incident: Some("1".into()), ..Episode::new(witness) };
+        episode.settle(&Report::default(), MIN_ABSENCE);
+        episode.follow(Some(sign.clone()), now);
+        assert_eq!(episode.due, None);
+        episode.follow(None, now);
+        assert_eq!(episode.ending(Moving, now, MIN_ABSENCE), None);
+        episode.follow(Some(sign), now);
+        assert!(episode.due.is_some());
     }
 
     #[test]

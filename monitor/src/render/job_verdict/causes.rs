@@ -47,7 +47,7 @@ pub fn sentence(cause: &HangCause) -> Option<String> {
             _ => sentence,
         }
     };
-    Some(match cause.kind {
+    let sentence = match cause.kind {
         HangKind::TagMismatch => {
             let (sent, expected) = tags?;
             pair(format!("Rank {first} sends tag {sent}, and rank {last} expects tag {expected}."))
@@ -78,7 +78,9 @@ pub fn sentence(cause: &HangCause) -> Option<String> {
         HangKind::PeerFinalized => ending(cause, "has called MPI_Finalize"),
         HangKind::PeerGone => ending(cause, "has exited or was killed"),
         HangKind::PeerStuck => ending(cause, "is stuck outside MPI"),
-    })
+    };
+    let doubt = " That is only one possibility, since some of those ranks may have done their part of the call.";
+    Some(sentence + if cause.uncertain { doubt } else { "" })
 }
 
 fn ending(cause: &HangCause, state: &str) -> String {
