@@ -228,7 +228,7 @@ fn an_uncaught_exception_is_named_with_its_thrower() {
 #[test]
 fn a_lock_whose_holder_is_unknown_does_not_rule_out_a_deadlock() {
     let lab = Lab::shared();
-    let subject = Subject::ready(&lab, "mixed_cycle.c", "");
+    let subject = Subject::ready(&lab, "writer_preferring.c", "");
     let text = inspect(&lab, &lab.gcore(subject.pid()), "").stdout;
     assert!(
         text.starts_with("NO FINDING") && text.contains("a deadlock is not ruled out"),

@@ -104,6 +104,7 @@ fn reading(Handle { core, memory }: &Handle, thread: &CoreThread, target: &Targe
         state: if syscall.is_some() { State::Sleeping } else { State::Running },
         switches: Some(0),
         registers: Some(thread.registers),
+        woken_in: thread.timed_out,
         syscall,
         ..Reading::default()
     }

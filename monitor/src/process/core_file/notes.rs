@@ -39,6 +39,8 @@ pub struct CoreThread {
     pub registers: Registers,
     /// The call that it slept in when it was stopped for the dump.
     pub syscall: Option<Syscall>,
+    /// The call that it was returning from, as its time had run out.
+    pub timed_out: Option<Syscall>,
     /// Where glibc's descriptor of it is, on x86_64.
     pub descriptor: Option<u64>,
     pub signal: u32,
@@ -113,16 +115,17 @@ fn thread(status: &[u8]) -> Option<CoreThread> {
     saved.as_mut_bytes()[..REGISTER_BYTES]
         .copy_from_slice(status.get(REGISTERS..REGISTERS + REGISTER_BYTES)?);
     let registers = threads::registers(&saved);
-    let (syscall, descriptor) = if cfg!(target_arch = "aarch64") {
+    let (syscall, timed_out, descriptor) = if cfg!(target_arch = "aarch64") {
         // The kernel has already set the call up again, so only its registers suggest one.
         let arguments = std::array::from_fn(|index| registers.general[index].unwrap_or(0));
         let is_futex = registers.general[8] == Some(SYS_FUTEX.into());
-        (is_futex.then_some(Syscall { number: SYS_FUTEX.into(), arguments }), None)
+        (is_futex.then_some(Syscall { number: SYS_FUTEX.into(), arguments }), None, None)
     } else {
         let result = word(status, REGISTERS + offset::RESULT)? as i64;
         let call = Syscall { number: saved.syscall_number(), arguments: saved.syscall_arguments() };
         (
             Some(call).filter(|it| it.number >= 0 && INTERRUPTED.contains(&result)),
+            Some(call).filter(|it| it.number >= 0 && result == -i64::from(libc::ETIMEDOUT)),
             word(status, REGISTERS + REGISTER_BYTES),
         )
     };
@@ -130,6 +133,7 @@ fn thread(status: &[u8]) -> Option<CoreThread> {
         tid: word(status, TID)? as u32,
         registers,
         syscall,
+        timed_out,
         descriptor,
         signal: (word(status, SIGNAL)? as u16).into(),
         signal_source: None,
