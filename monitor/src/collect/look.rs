@@ -1,7 +1,7 @@
 //! What the steps of one look share.
 
 use super::detail::Detail;
-use super::python::tasks::Runners;
+use super::python_state::Runners;
 use super::target::Target;
 use super::thread_state::{StackSample, ThreadState};
 use super::tools::Tools;

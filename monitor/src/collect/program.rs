@@ -1,6 +1,6 @@
 //! What follows from the files that a process has mapped.
 
-use super::python::program::Python;
+use super::interpreter::Python;
 use crate::process::legacy_calls::SYS_pause;
 use crate::process::threads::Syscall;
 use crate::symbols::Symbol;

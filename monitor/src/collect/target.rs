@@ -1,16 +1,17 @@
 //! One watched process, and what is remembered about it between looks.
 
+use super::interpreter;
 use super::membership::{self, Launch};
 use super::probing::Probing;
 use super::program::{LockArray, Program};
-use super::python::gil::Turn;
-use super::python::{self};
+use super::python_state::Turn;
 use super::thread_state::ThreadState;
 use super::tools::Tools;
 use crate::error::with_remedy;
-use crate::process::address_space::{AddressSpace, Mapping};
+use crate::process::address_space::AddressSpace;
 use crate::process::handover::Lineage;
 use crate::process::identity::{self, FIRST_ORDINARY_UID};
+use crate::process::mapping::Mapping;
 use crate::process::memory::Memory;
 use crate::process::python::script;
 use crate::process::{clock, guarded, table, threads};
@@ -275,7 +276,7 @@ impl Target {
         self.labels.clear();
         self.process.daemon = profile.as_ref().is_some_and(|profile| profile.stalls.is_some())
             && identity::may_be_daemon(space.memory.tid, |uid| uid < FIRST_ORDINARY_UID);
-        let python = python::program::identify(symbols, space).transpose();
+        let python = interpreter::identify(symbols, space).transpose();
         let unreadable = python
             .as_ref()
             .err()

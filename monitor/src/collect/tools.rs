@@ -1,6 +1,6 @@
 //! What every step of a look may need.
 
-use super::python::shared_locks::Sharers;
+use super::python_state::Sharers;
 use crate::probes::Kernel;
 use crate::process::clock::SchedulerClocks;
 use crate::process::open_files::{Listing, OpenFiles};

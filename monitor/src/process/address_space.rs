@@ -1,6 +1,7 @@
 //! What a process has mapped, and where.
 
 use super::guarded::guarded;
+use super::mapping::Mapping;
 use super::memory::Memory;
 use std::{fs, io};
 
@@ -9,21 +10,6 @@ pub struct AddressSpace {
     pub memory: Memory,
     /// In order of address.
     pub mappings: Vec<Mapping>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    pub offset: u64,
-    /// Encoded like `st_dev`.
-    pub device: u64,
-    pub inode: u64,
-    pub executable: bool,
-    pub shared: bool,
-    /// As `maps` shows it, with bytes that are not UTF-8 replaced: a path, which may end in
-    /// ` (deleted)`, a label such as `[heap]`, or nothing.
-    pub path: String,
 }
 
 impl AddressSpace {
@@ -42,12 +28,6 @@ impl AddressSpace {
     pub fn mapping(&self, address: u64) -> Option<&Mapping> {
         let index = self.mappings.partition_point(|mapping| mapping.end <= address);
         self.mappings.get(index).filter(|mapping| mapping.start <= address)
-    }
-}
-
-impl Mapping {
-    pub fn file_name(&self) -> &str {
-        self.path.trim_end_matches(" (deleted)").rsplit('/').next().unwrap_or_default()
     }
 }
 

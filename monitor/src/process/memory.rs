@@ -1,6 +1,6 @@
 //! Reads another process's memory without stopping it, or from its core file.
 
-use super::core_file::{self, Core};
+use super::core_file::{self, Core, Handle};
 use super::guarded::guarded;
 use super::table;
 use std::path::PathBuf;
@@ -17,6 +17,10 @@ pub struct Memory {
 }
 
 impl Memory {
+    pub fn of_core(handle: &Handle) -> Self {
+        Self { pid: handle.id, tid: handle.id }
+    }
+
     pub fn core(&self) -> Option<Arc<Core>> {
         core_file::by_id(self.tid)
     }

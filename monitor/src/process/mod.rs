@@ -14,6 +14,7 @@ pub mod guarded;
 pub mod handover;
 pub mod identity;
 pub mod legacy_calls;
+pub mod mapping;
 pub mod memory;
 pub mod mounts;
 pub mod open_files;

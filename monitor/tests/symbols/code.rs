@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::process::Command;
 
-use monitor::process::address_space::{AddressSpace, Mapping};
+use monitor::process::address_space::AddressSpace;
+use monitor::process::mapping::Mapping;
 use monitor::process::memory::Memory;
 
 use crate::fixture::*;

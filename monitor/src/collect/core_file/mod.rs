@@ -12,6 +12,7 @@ use super::tools::Tools;
 use super::{futex_waits, membership, owners, python, stacks, steps, waits};
 use crate::process::address_space::AddressSpace;
 use crate::process::core_file::{Core, CoreThread, Handle};
+use crate::process::memory::Memory;
 use crate::process::python::script;
 use crate::process::threads::{Reading, Syscall};
 use anyhow::Result;
@@ -71,8 +72,9 @@ pub fn look(tools: &mut Tools, handle: &Handle) -> Result<Observation> {
     Ok(Observation { notes: look.tools.take_notes(), ..std::mem::take(&mut look.seen) })
 }
 
-fn target(tools: &mut Tools, Handle { core, memory }: &Handle) -> Target {
-    let space = AddressSpace { memory: *memory, mappings: core.mappings() };
+fn target(tools: &mut Tools, handle: &Handle) -> Target {
+    let core = &handle.core;
+    let space = AddressSpace { memory: Memory::of_core(handle), mappings: core.mappings() };
     let program = space.mappings.iter().find(|it| Some(&*it.path) == core.executable());
     let program = program.map(|it| it.file_name().to_owned()).unwrap_or_default();
     let is_cut = names::is_cut_from(&core.notes.name, &program);
@@ -92,10 +94,10 @@ fn target(tools: &mut Tools, Handle { core, memory }: &Handle) -> Target {
     target
 }
 
-fn reading(Handle { core, memory }: &Handle, thread: &CoreThread, target: &Target) -> Reading {
+fn reading(Handle { core, .. }: &Handle, thread: &CoreThread, target: &Target) -> Reading {
     let syscall = thread.syscall.filter(|call| would_sleep_again(core, call));
     // `gcore` gives the IDs of its own PID namespace.
-    let inner_tid = thread.descriptor.and_then(|it| owners::tid_of_descriptor(*memory, it));
+    let inner_tid = thread.descriptor.and_then(|it| owners::tid_of_descriptor(target.memory(), it));
     let has_glibc = target.program.libc != Libc::Other;
     Reading {
         id: ThreadId { pid: core.notes.pid, tid: thread.tid },

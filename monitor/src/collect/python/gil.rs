@@ -5,6 +5,7 @@
 
 use crate::collect::detail::Detail;
 use crate::collect::look::Look;
+use crate::collect::python_state::Turn;
 use crate::collect::target::Target;
 use crate::process::python::runtime::Gil;
 use crate::process::threads::{self, Reading};
@@ -20,13 +21,6 @@ use std::time::Duration;
 
 const RETRIES: usize = 8;
 const RETRY_PAUSE: Duration = Duration::from_millis(3);
-
-/// One turn of one holder.
-pub struct Turn {
-    gil: Gil,
-    /// The threads that have been seen to wait during it, and since when.
-    waiters: BTreeMap<ThreadId, Time>,
-}
 
 impl Target {
     pub fn is_waiting_for_gil(&self, reading: &Reading) -> bool {

@@ -3,7 +3,7 @@
 pub mod contention;
 pub mod gil;
 pub mod locks;
-pub mod program;
+
 pub mod shared_locks;
 pub mod stacks;
 pub mod tasks;

@@ -3,15 +3,14 @@
 //! The semaphore records no holder, but each process counts how often it has taken it. So the
 //! holder is gone only if every process that maps the semaphore has been asked.
 
-use super::program;
+use crate::collect::interpreter;
 use crate::collect::look::Look;
+use crate::collect::python_state::{Sharer, Sharers};
 use crate::process::address_space::AddressSpace;
 use crate::process::memory::Memory;
-use crate::process::python::Interpreter;
 use crate::process::python::runtime::tid_of_ident;
 use crate::process::{clock, table};
 use itertools::Itertools;
-use monitor_core::Time;
 use monitor_core::observation::ids::{Access, LockId, ThreadId};
 use monitor_core::observation::lock::{Evidence, Holder, Presence, WhyUnknown};
 use std::sync::Arc;
@@ -23,25 +22,6 @@ const RETENTION: Duration = Duration::from_secs(60);
 const REST: u32 = 20;
 
 pub type Claim = Result<Holder, WhyUnknown>;
-
-/// The latest search for the processes that share one lock.
-pub struct Sharers {
-    all: Vec<Sharer>,
-    /// No other process could have it.
-    is_complete: bool,
-    at: Time,
-    cost: Duration,
-    was_abandoned: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Sharer {
-    memory: Memory,
-    interpreter: Interpreter,
-    /// Its `SemLock`, and where it has the semaphore.
-    object: u64,
-    semaphore: u64,
-}
 
 /// `object` is the `SemLock` of process `pid`, which waits.
 pub fn claim(look: &mut Look, pid: u32, lock: LockId, object: u64) -> Claim {
@@ -89,7 +69,7 @@ fn search(look: &mut Look, waiter: u32, lock: LockId, object: u64) -> Option<Sha
         let known =
             look.targets.get(&pid).and_then(|it| Some(it.program.python.as_ref()?.interpreter));
         let interpreter =
-            known.or_else(|| program::interpreter(&mut look.tools.symbols, &space).ok());
+            known.or_else(|| interpreter::locate(&mut look.tools.symbols, &space).ok());
         let sharer = interpreter.filter(|_| all.len() < MAX_SHARERS).and_then(|interpreter| {
             let object = interpreter.read(memory, move |reader, runtime| {
                 // A forked copy has it at the same address.

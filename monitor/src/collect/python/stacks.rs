@@ -1,6 +1,6 @@
 //! Reads threads' Python frames, and puts them in call order among the native ones.
 
-use super::program::Python;
+use crate::collect::interpreter::Python;
 use crate::collect::look::Look;
 use crate::process::threads::Reading;
 use itertools::Itertools;

@@ -5,13 +5,9 @@ use crate::collect::sleeps::Sleep;
 use monitor_core::observation::ids::ThreadId;
 use monitor_core::observation::resource::Wakers;
 use monitor_core::observation::thread::State;
-use std::collections::HashMap;
 
 /// With a larger pool, any thread of the process is taken to be able to.
 const MAX_RUNNERS: usize = 256;
-
-/// For the threads of one process, by their IDs in its PID namespace.
-pub type Runners = HashMap<u32, Vec<u32>>;
 
 /// None unless a thread pool has the futures.
 pub fn wakers(look: &mut Look, id: ThreadId) -> Option<Wakers> {

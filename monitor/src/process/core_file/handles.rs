@@ -4,7 +4,6 @@
 //! finds nothing, and never another process that has the dead one's PID by now.
 
 use super::Core;
-use crate::process::memory::Memory;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -13,10 +12,10 @@ const FIRST_ID: u32 = 1 << 30;
 
 static OPEN: RwLock<BTreeMap<u32, Arc<Core>>> = RwLock::new(BTreeMap::new());
 
-/// The core can be read through its `memory` for as long as this lives.
+/// The core can be read by its `id` for as long as this lives.
 pub struct Handle {
     pub core: Arc<Core>,
-    pub memory: Memory,
+    pub id: u32,
 }
 
 impl Handle {
@@ -24,13 +23,13 @@ impl Handle {
         static NEXT_ID: AtomicU32 = AtomicU32::new(FIRST_ID);
         let (core, id) = (Arc::new(core), NEXT_ID.fetch_add(1, Ordering::Relaxed));
         OPEN.write().unwrap_or_else(PoisonError::into_inner).insert(id, core.clone());
-        Self { core, memory: Memory { pid: id, tid: id } }
+        Self { core, id }
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        OPEN.write().unwrap_or_else(PoisonError::into_inner).remove(&self.memory.tid);
+        OPEN.write().unwrap_or_else(PoisonError::into_inner).remove(&self.id);
     }
 }
 

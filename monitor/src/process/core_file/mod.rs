@@ -15,7 +15,7 @@ pub use self::modules::Search;
 use self::modules::{Module, Modules};
 pub use self::notes::{CoreThread, Notes};
 pub use self::startup::Startup;
-use super::address_space::Mapping;
+use super::mapping::Mapping;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use monitor_core::observation::note::FileTrouble;

@@ -1,8 +1,8 @@
 //! Opens the files that may hold a module's debug information. The helper checks which one does.
 
 use super::open;
-use crate::process::address_space::Mapping;
 use crate::process::guarded::guarded;
+use crate::process::mapping::Mapping;
 use crate::process::memory::Memory;
 use crate::symbols::protocol::DebugLink;
 use crate::symbols::wire::MAX_FILES;

@@ -2,7 +2,8 @@
 
 use super::notes::Notes;
 use super::{open, printable};
-use crate::process::address_space::{AddressSpace, Mapping};
+use crate::process::address_space::AddressSpace;
+use crate::process::mapping::Mapping;
 use crate::process::memory::Memory;
 use crate::symbols::protocol::{MAX_MODULES, ModuleId, Region};
 use itertools::Itertools;

@@ -1,7 +1,8 @@
 //! Opens the file behind a mapping, whatever has become of its name.
 
-use crate::process::address_space::{AddressSpace, Mapping};
+use crate::process::address_space::AddressSpace;
 use crate::process::guarded::guarded;
+use crate::process::mapping::Mapping;
 use crate::process::memory::Memory;
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use std::fs::{self, File};

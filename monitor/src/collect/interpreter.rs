@@ -34,13 +34,13 @@ pub fn identify(
     let launcher =
         launcher.map(|it| it.file_name().to_owned()).filter(|name| name.starts_with("python"));
     let own_modules = code().filter(|it| is_own(&it.path)).map(|it| it.file_name().to_owned());
-    Some(interpreter(symbols, space).map(|interpreter| Python {
+    Some(locate(symbols, space).map(|interpreter| Python {
         interpreter,
         own_modules: own_modules.chain(launcher).collect(),
     }))
 }
 
-pub fn interpreter(
+pub fn locate(
     symbols: &mut Symbols,
     space: &AddressSpace,
 ) -> Result<Interpreter, UnreadablePython> {
