@@ -82,7 +82,10 @@ pub fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
         let began = Instant::now();
         let tests =
             suite.end_to_end().args(row.tests.split_whitespace()).envs(row.variable.clone());
-        let slow = SLOW_TESTS.iter().filter(|_| arguments.ends);
+        // This machine's glibc is nearly as new, and `test` has watched its cases from their start.
+        let live = (row.component == GLIBCS[GLIBCS.len() - 1].1 && row.variable.is_some())
+            .then_some("::live");
+        let slow = SLOW_TESTS.into_iter().chain(live).filter(|_| arguments.ends);
         let passed = tests.args(slow.map(|name| format!("--skip={name}"))).quiet().run().is_ok();
         let verdict = if passed { "passed" } else { "FAILED" };
         eprintln!("{} {verdict}, in {} s.", row.name(), began.elapsed().as_secs());

@@ -28,7 +28,8 @@ pub struct Ranking<F: Form = Typed> {
     /// Of each lock's `wait_timeline`.
     #[serde(default)]
     pub timeline_step_seconds: f64,
-    /// Exact, for the waits and holds that ended during the recording. Python's locks have only an estimate of the time waited.
+    /// Exact, for the waits and holds that ended during the recording. Python's locks have only
+    /// an estimate of the time waited.
     pub locks: Vec<LockRow<F>>,
     /// Releasers, each charged with the time that others waited during its hold.
     pub blame: Vec<SiteRow<F>>,

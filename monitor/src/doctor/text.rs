@@ -55,7 +55,9 @@ fn next_step(checkup: &DoctorReport) -> &'static str {
     remedy.unwrap_or(match &checkup.daemon {
         Daemon::Absent => "start the daemon with `sudo systemctl enable --now lockmon`.",
         Daemon::Unknown { .. } => "see how the daemon is with `systemctl status lockmon`.",
-        Daemon::Running { targets } if targets.is_empty() => "to watch more than the scheduler and MPI jobs, add a [[target]] to /etc/lockmon/lockmon.toml.",
+        Daemon::Running { targets } if targets.is_empty() => {
+            "to watch other programs, add a [[target]] to /etc/lockmon/lockmon.toml."
+        }
         Daemon::Running { .. } => "see its locks with `sudo monitor top`.",
     })
 }

@@ -155,8 +155,8 @@ impl<'a> Episodes<'a> {
     fn check_on(&mut self, episode: &mut Episode, sign: &Sign, node: &Node, gatherer: &Gatherer) {
         let Some(incident) = episode.incident.clone() else { return };
         episode.look_again(sign.stall);
-        if matches!(inquire(sign, node, gatherer, None), Inquiry::Gathered(it) if it.shows_recovery() || episode.is_superseded_by(&it.report))
-        {
+        let Inquiry::Gathered(look) = inquire(sign, node, gatherer, None) else { return };
+        if look.shows_recovery() || episode.is_superseded_by(&look.report) {
             self.outbox.update(&incident, false, Some(Ending::Resumed));
             *episode = Episode::new(sign.witness);
             episode.look_again(sign.stall);

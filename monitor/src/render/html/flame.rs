@@ -25,7 +25,9 @@ pub fn section(ranking: &Ranking) -> Markup {
         @if total > 0.0 && total.is_finite() {
             section {
                 h2 { "Who caused the waiting" }
-                p.quiet { "Each lock, and below it the calls of the threads that held it. A wider bar made others wait longer. Estimated from samples." }
+                p.quiet {
+                    "Each lock, and below it the calls of the threads that held it. A wider bar made others wait longer. Estimated from samples."
+                }
                 div.flame { (level(&paths, total, true)) }
             }
         }
@@ -47,7 +49,9 @@ fn level(paths: &[Path], total: f64, is_top: bool) -> Markup {
             @for (name, below) in parts.sorted_by(|a, b| seconds(&b.1).total_cmp(&seconds(&a.1)).then(a.0.cmp(b.0))) {
                 @let (time, percent) = (seconds(&below), 100.0 * seconds(&below) / total);
                 div style=(format!("width:{:.2}%", 100.0 * time / seconds(paths))) {
-                    div.bar.lock[is_top] title=(format!("{name}: {}, {percent:.0}%", words::seconds(time))) { (name) " " span { (format!("{percent:.0}%")) } }
+                    div.bar.lock[is_top] title=(format!("{name}: {}, {percent:.0}%", words::seconds(time))) {
+                        (name) " " span { (format!("{percent:.0}%")) }
+                    }
                     (level(&below, total, false))
                 }
             }

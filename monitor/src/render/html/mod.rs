@@ -63,12 +63,16 @@ pub fn page(parts: &[Part]) -> String {
             }
             body {
                 main {
-                    @for (index, verdict) in verdicts.iter().enumerate() { (verdict_block(verdict, index == 0)) }
+                    @for (index, verdict) in verdicts.iter().enumerate() {
+                        (verdict_block(verdict, index == 0))
+                    }
                     @for line in parts.iter().flat_map(|it| &it.heading) { p.quiet { (line) } }
                     (toolbar())
                     @for (index, part) in parts.iter().enumerate() { (evidence(index, part, budget)) }
                 }
-                footer.quiet { "Made by lockmon " (env!("CARGO_PKG_VERSION")) ". Stacks read from the innermost call outwards." }
+                footer.quiet {
+                    "Made by lockmon " (env!("CARGO_PKG_VERSION")) ". Stacks read from the innermost call outwards."
+                }
                 script { (PreEscaped(include_str!("page.js"))) }
             }
         }
@@ -129,15 +133,23 @@ fn verdict_block(verdict: &Verdict, is_first: bool) -> Markup {
             @if is_first { h1 { (summary) } } @else { h2 { (summary) } }
             @for sentence in &verdict.explanation { p { (sentence) } }
             @if let Some(next) = &verdict.next { p.next { strong { "Next: " } (with_code(next)) } }
-            @if kind.contains("inferred") { p.quiet { "Inferred: one step of this diagnosis is reasoned rather than read." } }
-            @if let Some(section) = verdict.section.as_ref().filter(|_| !is_first) { a href={ "#" (section) } { "Evidence" } }
+            @if kind.contains("inferred") {
+                p.quiet { "Inferred: one step of this diagnosis is reasoned rather than read." }
+            }
+            @if let Some(section) = verdict.section.as_ref().filter(|_| !is_first) {
+                a href={ "#" (section) } { "Evidence" }
+            }
         }
     }
 }
 
 /// Advice quotes commands in backticks.
 fn with_code(advice: &str) -> Markup {
-    html! { @for (index, piece) in advice.split('`').enumerate() { @if index % 2 == 1 { code { (piece) } } @else { (piece) } } }
+    html! {
+        @for (index, piece) in advice.split('`').enumerate() {
+            @if index % 2 == 1 { code { (piece) } } @else { (piece) }
+        }
+    }
 }
 
 fn toolbar() -> Markup {
@@ -162,16 +174,23 @@ fn evidence(index: usize, part: &Part, budget: &mut Budget) -> Markup {
             (finding_section(&format!("h{index}-{number}"), &held, false, budget))
         }
         @for (number, job) in job_text::not_hung(report).take(MAX_JOBS).enumerate() {
-            section id={ "j" (index) "-" (number) } { (ranks::section(&format!("j{index}-{number}"), job, &[])) }
+            section id={ "j" (index) "-" (number) } {
+                (ranks::section(&format!("j{index}-{number}"), job, &[]))
+            }
         }
         @if let Some(lines) = report.core.as_ref().map(core_text::rank_lines).filter(|it| !it.is_empty()) {
             section { h2 { "Where the ranks were" } pre { (lines.join("\n")) } }
         }
-        @if let Some(ranking) = &report.contention { (timeline::of_ranking(ranking)) (flame::section(ranking)) }
+        @if let Some(ranking) = &report.contention {
+            (timeline::of_ranking(ranking)) (flame::section(ranking))
+        }
         (timeline::of_history(part.history))
         (threads::all(report, budget))
         @if !report.notes.is_empty() {
-            section { h2 { "What could not be seen" } ul { @for note in report.notes.iter().take(MAX_NOTES) { li { (note) } } } }
+            section {
+                h2 { "What could not be seen" }
+                ul { @for note in report.notes.iter().take(MAX_NOTES) { li { (note) } } }
+            }
         }
     }
 }

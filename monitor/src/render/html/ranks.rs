@@ -47,13 +47,19 @@ pub fn section(id: &str, job: &Job, outliers: &[u32]) -> Markup {
     let is_numbered = job.ranks.len() <= MAX_NUMBERED;
     html! {
         h2 { "The ranks" }
-        p.quiet { "Ranks of one colour are in the same place." @if !outliers.is_empty() { " An outline marks those that differ from the rest, or hold them up." } }
+        p.quiet {
+            "Ranks of one colour are in the same place." @if !outliers.is_empty() {
+                " An outline marks those that differ from the rest, or hold them up."
+            }
+        }
         div.grid.numbered[is_numbered] role="img" aria-label="The ranks by group, as the list below has them" {
             @for (rank, node) in cells.take(MAX_CELLS) {
                 @let group = group_of.get(&rank);
                 a class={ (colour(group.copied())) @if outliers.binary_search(&rank).is_ok() { " outlier" } }
                     href=[group.map(|it| format!("#{id}-g{it}"))] tabindex="-1"
-                    title={ "rank " (rank) @match node { Some(node) => { " on " (node) }, None => ", gone" } } { @if is_numbered { (rank) } }
+                    title={ "rank " (rank) @match node { Some(node) => { " on " (node) }, None => ", gone" } } {
+                        @if is_numbered { (rank) }
+                    }
             }
         }
         @if !graph.edges.is_empty() {
@@ -63,11 +69,22 @@ pub fn section(id: &str, job: &Job, outliers: &[u32]) -> Markup {
         }
         @for (index, (group, rows)) in groups.iter().zip(&rows).enumerate() {
             details.card id={ (id) "-g" (index) } open[index < COLOURS] {
-                summary { span class={ "swatch " (colour(Some(index))) } {} " " strong { (name(group)) } " " span.quiet { "on " (words::list(group.iter().map(|it| &it.node).unique(), 4)) } }
-                ul.stack { @for row in rows { li { (row) } } @if let Some(cause) = &group[0].cause { li { "Rank " (group[0].rank) " is " (cause) "." } } }
+                summary {
+                    span class={ "swatch " (colour(Some(index))) } {}
+                    " " strong { (name(group)) }
+                    " " span.quiet { "on " (words::list(group.iter().map(|it| &it.node).unique(), 4)) }
+                }
+                ul.stack {
+                    @for row in rows { li { (row) } }
+                    @if let Some(cause) = &group[0].cause {
+                        li { "Rank " (group[0].rank) " is " (cause) "." }
+                    }
+                }
             }
         }
-        @if hidden > 0 { p.quiet { (words::count(hidden, "more rank")) " in smaller groups; --json has them all." } }
+        @if hidden > 0 {
+            p.quiet { (words::count(hidden, "more rank")) " in smaller groups; --json has them all." }
+        }
     }
 }
 

@@ -51,7 +51,11 @@ impl Budget {
         }
         html! {
             @for card in &shown { (card) }
-            @if shown.len() < items.len() { p.quiet { (words::count(items.len() - shown.len(), "more group")) " of threads; --json has them all." } }
+            @if shown.len() < items.len() {
+                p.quiet {
+                    (words::count(items.len() - shown.len(), "more group")) " of threads; --json has them all."
+                }
+            }
         }
     }
 }
@@ -94,11 +98,20 @@ pub fn of_finding(finding: &Finding, cards: &[Card], budget: &mut Budget) -> Mar
     html! {
         @if let Some(section) = &finding.slow_section {
             h2 { "The slow section" }
-            div.card { p { "The holder was here at " (section.seen) " of " (section.looks) " looks" @if let Some(doing) = &section.doing { ", " (doing) } "." } (frames(&section.stack)) }
+            div.card {
+                p {
+                    "The holder was here at " (section.seen) " of " (section.looks) " looks"
+                    @if let Some(doing) = &section.doing { ", " (doing) } "."
+                }
+                (frames(&section.stack))
+            }
         }
         @for order in &finding.orders {
             h2 { "Thread " (order.thread.tid) " takes " (order.first) ", then " (order.second) }
-            div.card { p { (order.first) " at" } (frames(&order.first_taken_at)) p { (order.second) " at" } (frames(&order.second_taken_at)) }
+            div.card {
+                p { (order.first) " at" } (frames(&order.first_taken_at))
+                p { (order.second) " at" } (frames(&order.second_taken_at))
+            }
         }
         @if finding.orders.is_empty() {
             h2 { "The threads involved" }
@@ -124,7 +137,9 @@ fn thread_card(finding: &Finding, card: &Card, is_open: bool) -> Markup {
         .filter(|it| !["in", "named"].contains(&it.0));
     html! {
         details class={ "card " (class) } id=(card.id) open[is_open] {
-            summary { span.role { (role) } " " strong { (who) } " " span.quiet { (short(thread.stack.as_deref())) } }
+            summary {
+                span.role { (role) } " " strong { (who) } " " span.quiet { (short(thread.stack.as_deref())) }
+            }
             dl { @for (label, text) in rows.take(MAX_FRAMES) { dt { (label) } dd { (text) } } }
             @if let Some(stack) = &thread.stack { (frames(stack)) }
         }
@@ -149,9 +164,17 @@ fn group_card(report: &Report, group: &Group) -> Markup {
         .map(|it| format!(", for up to {}", words::seconds(it)));
     html! {
         details.card {
-            summary { strong { (words::count(group.tids.len(), "thread")) } " " (group.doing) (age.unwrap_or_default()) " " span.quiet { (short(group.stack.as_deref())) } }
+            summary {
+                strong { (words::count(group.tids.len(), "thread")) }
+                " " (group.doing) (age.unwrap_or_default()) " " span.quiet { (short(group.stack.as_deref())) }
+            }
             dl {
-                dt { "IDs" } dd { (words::list(&group.tids, 32)) @if report.processes.len() > 1 { " in process " (group.pid) } }
+                dt { "IDs" }
+                dd {
+                    (words::list(&group.tids, 32)) @if report.processes.len() > 1 {
+                        " in process " (group.pid)
+                    }
+                }
                 dt { "named" } dd { (words::list(&group.names, 8)) }
                 @for wait in &group.awaits { dt { "needs" } dd { (wait) } }
             }
@@ -180,7 +203,9 @@ fn frames(stack: &Stack) -> Markup {
     html! {
         ol.stack {
             @for frame in stack.frames.iter().take(MAX_FRAMES) {
-                li.quiet[frame.is_library_or_wrapper() || frame.is_python_library()] { (stack_text::frame(frame)) }
+                li.quiet[frame.is_library_or_wrapper() || frame.is_python_library()] {
+                    (stack_text::frame(frame))
+                }
             }
             @if stack.frames.len() > MAX_FRAMES || stack.truncated { li.quiet { "..." } }
         }

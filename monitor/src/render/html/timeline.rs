@@ -20,7 +20,9 @@ pub fn of_ranking(ranking: &Ranking) -> Markup {
     html! {
         (chart(series, ranking.timeline_step_seconds, ends))
         section { @for lines in ranking_text::tables(ranking) {
-            @if let Some((title, rows)) = lines.split_first() { h2 { (title) } @if !rows.is_empty() { pre.card { (rows.join("\n")) } } }
+            @if let Some((title, rows)) = lines.split_first() {
+                h2 { (title) } @if !rows.is_empty() { pre.card { (rows.join("\n")) } }
+            }
         } }
     }
 }
@@ -61,16 +63,24 @@ fn chart(mut series: Vec<Series>, step: f64, [start, end]: [String; 2]) -> Marku
         @if peak > 0.0 && peak.is_finite() {
             section {
                 h2 { "Waiting over time" }
-                p.quiet { "How many threads waited for each lock, on average over " (words::seconds(step)) ". The top is " (format!("{peak:.2}")) " threads." }
+                p.quiet {
+                    "How many threads waited for each lock, on average over " (words::seconds(step)) ". The top is " (format!("{peak:.2}")) " threads."
+                }
                 svg.chart viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label="Waiting threads over time" {
                     @for (lock, at) in (0..series.len()).cartesian_product(0..steps).filter(|(lock, at)| waiters(*lock, *at) > 0.0) {
                         @let height = HEIGHT * waiters(lock, at) / peak;
                         rect class={ "g g" (lock) } x=(format!("{:.1}", at as f64 * width)) y=(format!("{:.1}", HEIGHT * (1.0 - below(lock, at) / peak) - height))
-                            width=(format!("{:.1}", width * 0.9)) height=(format!("{height:.1}")) { title { (series[lock].0) ": " (format!("{:.2}", waiters(lock, at))) } }
+                            width=(format!("{:.1}", width * 0.9)) height=(format!("{height:.1}")) {
+                                title { (series[lock].0) ": " (format!("{:.2}", waiters(lock, at))) }
+                            }
                     }
                 }
                 p.axis.quiet { span { (start) } span { (end) } }
-                ul.legend { @for (index, (name, _)) in series.iter().enumerate() { li { span class={ "swatch g g" (index) } {} " " (name) } } }
+                ul.legend {
+                    @for (index, (name, _)) in series.iter().enumerate() {
+                        li { span class={ "swatch g g" (index) } {} " " (name) }
+                    }
+                }
             }
         }
     }

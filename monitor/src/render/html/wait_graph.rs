@@ -40,7 +40,9 @@ pub fn section(finding: &Finding, cards: &[Card]) -> Markup {
             p.quiet {
                 "An arrow leads from a thread to what it waits for, and on to the thread that has it. Red marks the cause. "
                 "Choose a thread to see its stack."
-                @if groups.len() > MAX_GROUPS { " " (words::count(groups.len() - MAX_GROUPS, "more group")) " of threads are only listed below." }
+                @if groups.len() > MAX_GROUPS {
+                    " " (words::count(groups.len() - MAX_GROUPS, "more group")) " of threads are only listed below."
+                }
             }
             (graph.draw("The wait graph"))
         }
