@@ -183,6 +183,18 @@ fn assert_verdict_outlives(site: &Site, job: &BatchJob, mut incidents: Vec<Value
         let stranger = site.ask(USERS[1].1, &job.id, &format!("--saved {place}"));
         assert_refused(&stranger, &["no saved verdict"]);
     }
+    let page = site.lab.path("page.html");
+    let sent = site.ask(
+        0,
+        &job.id,
+        &format!("--verdict-dir=verdicts --anonymize --html={}", page.display()),
+    );
+    for text in [sent.stdout, site.lab.sh.read_file(page).unwrap()] {
+        assert!(
+            text.contains("straggle") && text.contains("on host") && !text.contains(" n1"),
+            "{text}"
+        );
+    }
     let roots = site.ask(0, &job.id, "--state-dir=local.n1/incidents --json");
     assert_shows(&roots, &["\"mpi_hang\""]);
 }
