@@ -151,6 +151,7 @@ fn it_ends_with_what_is_watched_and_one_next_step() {
     daemon.wait_for_a_look();
     let after = ending();
     assert!(after.contains("(1 process).\nNext: see its locks"), "{after}");
+    assert_eq!(Daemon::total(&daemon.metrics(), "lockmon_socket_refusals_total"), Some(0.0));
 }
 
 #[test]

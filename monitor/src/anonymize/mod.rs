@@ -9,6 +9,7 @@ mod tests;
 mod text;
 
 use self::text::Names;
+use crate::process::identity::FIRST_ORDINARY_UID;
 use anyhow::{Context, Result};
 use monitor_core::mpi::standard;
 use serde::Serialize;
@@ -17,8 +18,6 @@ use serde_json::{Map, Value};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// Below this, an ID is a system account's.
-const FIRST_USER: u64 = 1000;
 const FIRST_PSEUDONYM: u64 = 900_001;
 /// These hold only what the monitor made up: identities, times and versions.
 const OWN_KEYS: [&str; 6] = ["lock_id", "opened", "cleared", "monitor", "device", "cpu_list"];
@@ -87,7 +86,8 @@ impl Replacements {
             }
             Value::Number(uid)
                 if key == "uid"
-                    && let Some(real @ FIRST_USER..) = uid.as_u64() =>
+                    && let Some(real) =
+                        uid.as_u64().filter(|it| *it >= FIRST_ORDINARY_UID.into()) =>
             {
                 let next = FIRST_PSEUDONYM + self.users.len() as u64;
                 *uid = (*self.users.entry(real).or_insert(next)).into();

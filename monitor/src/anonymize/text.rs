@@ -106,22 +106,18 @@ impl Names {
             _ if let Some(host) = self.hosts.get(token) => host.clone(),
             // As in "filer:/export".
             (_, Some(at @ 1..)) if token[..at].ends_with(':') => {
-                self.opaque_host(&token[..at - 1]) + ":" + &self.path(&token[at..])
+                self.host(&token[..at - 1], "host") + ":" + &self.path(&token[at..])
             }
             (_, Some(_)) if token != "I/O" => self.path(token),
             _ if token.contains('@')
                 || token.split('.').filter(|it| it.parse::<u8>().is_ok()).count() > 3 =>
             {
-                self.opaque_host(token)
+                self.host(token, "host")
             }
             _ => self.words(token, |names, word| {
                 is_quantity(word) || names.kept.contains(word) || is_own(word)
             }),
         }
-    }
-
-    fn opaque_host(&mut self, name: &str) -> String {
-        self.host(name, "host")
     }
 
     pub fn path(&mut self, path: &str) -> String {

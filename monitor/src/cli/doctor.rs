@@ -36,12 +36,15 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Outcome {
     // A daemon that was killed leaves its socket behind.
-    let is_absent = UnixStream::connect(&arguments.socket)
-        .is_err_and(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused));
-    let daemon = match (!is_absent).then(|| client::watched(&arguments.socket)) {
-        None => Daemon::Absent,
-        Some(Ok(targets)) => Daemon::Running { targets },
-        Some(Err(error)) => Daemon::Unknown { cause: error.to_string() },
+    let is_absent = || {
+        UnixStream::connect(&arguments.socket).is_err_and(|it| {
+            matches!(it.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+        })
+    };
+    let daemon = match client::watched(&arguments.socket) {
+        Ok(targets) => Daemon::Running { targets },
+        Err(_) if is_absent() => Daemon::Absent,
+        Err(error) => Daemon::Unknown { cause: error.to_string() },
     };
     let checkup = doctor::examine(daemon)?;
     if arguments.json {
