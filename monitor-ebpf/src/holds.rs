@@ -61,6 +61,8 @@ shared! {
         pub epoch: u64,
         /// Nanoseconds that the probes have cost since this entry was made.
         pub cost: u64,
+        /// The processes that it has forked, each with a copy of its breakpoints.
+        pub forks: u64,
         /// The thread that the probes are attached through; they stop firing when it exits.
         pub anchor: u32,
         pub request_type_offset: u16,

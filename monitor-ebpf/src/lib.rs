@@ -26,3 +26,4 @@ pub mod registers;
 pub mod settings;
 pub mod tasks;
 pub mod timing;
+pub mod window;

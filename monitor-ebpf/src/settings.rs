@@ -17,6 +17,8 @@ shared! {
     pub struct Settings {
         /// The mean time between two sampled stacks of one kind.
         pub sample_gap: u64,
+        /// User space is woken whenever the scheduler hooks have taken this long on a CPU; 0 for never.
+        pub report_after: u64,
         pub pid_namespace: u32,
         pub follow_forks: u32,
         pub trace_holds: u32,
@@ -55,10 +57,10 @@ shared! {
         pub upid_namespace: u32,
         pub upid_size: u32,
         pub namespace_inode: u32,
-pub inode_number: u32,
-pub inode_filesystem: u32,
-pub filesystem_device: u32,
-pub padding: u32,
+        pub inode_number: u32,
+        pub inode_filesystem: u32,
+        pub filesystem_device: u32,
+        pub padding: u32,
     }
 }
 

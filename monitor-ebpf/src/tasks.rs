@@ -36,30 +36,30 @@ shared! {
     }
 
     /// A thread's run of failed tries for one `flock` or `fcntl` lock.
-pub struct FailedTries {
-    pub request: FileRequest,
-    pub first: u64,
-    pub previous: u64,
-    pub last: u64,
-    pub pid: u32,
-    pub fd: i32,
-}
+    pub struct FailedTries {
+        pub request: FileRequest,
+        pub first: u64,
+        pub previous: u64,
+        pub last: u64,
+        pub pid: u32,
+        pub fd: i32,
+    }
 
-#[derive(PartialEq)]
-pub struct FileRequest {
-    pub inode: u64,
-    /// As the kernel encodes it: the major number is above the 20 bits of the minor.
-    pub device: u32,
-    /// The system call's number, and its operation or command.
-pub call: u16,
-pub command: u16,
-    /// The first three words of `fcntl`'s `struct flock`, without their padding; zero for `flock`.
-    pub kinds: u64,
-    pub start: u64,
-    pub length: u64,
-}
+    #[derive(PartialEq)]
+    pub struct FileRequest {
+        pub inode: u64,
+        /// As the kernel encodes it: the major number is above the 20 bits of the minor.
+        pub device: u32,
+        /// The system call's number, and its operation or command.
+        pub call: u16,
+        pub command: u16,
+        /// The first three words of `fcntl`'s `struct flock`, without their padding; zero for `flock`.
+        pub kinds: u64,
+        pub start: u64,
+        pub length: u64,
+    }
 
-/// A lock, or one of its futex words, in one process.
+    /// A lock, or one of its futex words, in one process.
     #[derive(Debug, PartialEq, Eq, Hash)]
     pub struct LockKey {
         pub address: u64,

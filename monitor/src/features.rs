@@ -19,6 +19,7 @@ pub enum Feature {
     Tracefs,
     Uprobes,
     AttachCookies,
+    UprobeLinks,
     PerfSampling,
 }
 

@@ -22,4 +22,5 @@ pub mod symbols;
 mod toml_errors;
 pub mod top;
 mod units;
+mod wire;
 pub mod workloads;

@@ -1,8 +1,7 @@
 //! Watching changes nothing, and leaves nothing behind.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -32,10 +31,48 @@ fn ctrl_z_takes_the_breakpoints_out_until_the_monitor_goes_on() {
     assert!(libc_code(subject.pid()) == code, "a breakpoint was left");
 
     recording.signal(Signal::CONT);
-    wait_for("the breakpoints", || {
-        (libc_code(subject.pid()) != code).then_some(()).ok_or("there are none".into())
-    });
+    await_breakpoints(subject.pid(), &code, true);
     recording.stop().assert_no_finding();
+}
+
+#[test]
+fn a_stopped_monitor_loses_its_breakpoints_and_trusts_no_hold_from_before() {
+    for without in ["", "uprobe-links"] {
+        let lab = Lab::shared();
+        lab.sh.set_var("LOCKMON_WITHOUT", without);
+        let subject = Subject::start(&lab, &Program::new("lapse.c"));
+        let code = libc_code(subject.pid());
+        let recording = lab.record(subject.pid(), "--deep --budget=off");
+        subject.play("");
+        recording.signal(Signal::STOP);
+        await_breakpoints(subject.pid(), &code, false);
+        subject.send_line("");
+        subject.wait_for_line("replaced");
+
+        recording.signal(Signal::CONT);
+        await_breakpoints(subject.pid(), &code, true);
+        watch_past_long_hold();
+        let report = recording.stop();
+        let former: u32 = subject.wait_for_line("former ")["former ".len()..].parse().unwrap();
+        assert!(
+            !report.only_finding("long_hold|starvation").culprit_tids().contains(&former),
+            "{report}"
+        );
+        assert!(libc_code(subject.pid()) == code, "a breakpoint outlasted the monitor");
+    }
+}
+
+#[test]
+fn a_child_that_is_not_watched_does_not_keep_its_parents_breakpoints() {
+    let lab = Lab::shared();
+    let subject = Subject::start(&lab, &Program::new("lapse.c"));
+    let code = libc_code(subject.pid());
+    lab.sh.write_file("config", "schedulers = false\n[defaults]\nfollow_forks = false").unwrap();
+    let _daemon = Daemon::start(&lab, subject.pid(), "--deep --budget=off --config=config");
+    await_breakpoints(subject.pid(), &code, true);
+    subject.play("fork");
+    await_breakpoints(subject.first_child(), &code, false);
+    assert!(libc_code(subject.pid()) != code, "the parent lost its own");
 }
 
 #[test]
@@ -137,9 +174,7 @@ fn assert_clean_exit(signal: Signal) {
 }
 
 fn assert_left_alone(lab: &Lab, subject: &Subject, code: &[u8], programs: BTreeSet<String>) {
-    wait_for("the breakpoints to go", || {
-        (libc_code(subject.pid()) == code).then_some(()).ok_or("libc still differs".into())
-    });
+    await_breakpoints(subject.pid(), code, false);
     for id in programs {
         wait_for("a BPF program to go", || {
             let shown = lab.finish(cmd!(lab.sh, "bpftool prog show id {id}"));
@@ -153,15 +188,11 @@ fn assert_left_alone(lab: &Lab, subject: &Subject, code: &[u8], programs: BTreeS
     assert!(subject.is_running());
 }
 
-fn libc_code(pid: u32) -> Vec<u8> {
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let text =
-        maps.lines().find(|line| line.contains("r-xp") && line.contains("/libc.so")).unwrap();
-    let mut bounds = text.split(['-', ' ']).map(|hex| u64::from_str_radix(hex, 16).unwrap());
-    let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
-    let mut code = vec![0; (end - start) as usize];
-    File::open(format!("/proc/{pid}/mem")).unwrap().read_exact_at(&mut code, start).unwrap();
-    code
+#[track_caller]
+fn await_breakpoints(pid: u32, original: &[u8], present: bool) {
+    wait_for(if present { "breakpoints" } else { "the breakpoints to go" }, || {
+        ((libc_code(pid) != original) == present).then_some(()).ok_or("libc has not changed".into())
+    });
 }
 
 fn bpf_programs(pid: u32) -> BTreeSet<String> {

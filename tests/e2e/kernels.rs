@@ -13,6 +13,7 @@ cases! {
     old_kernel_readers: [live] Case::new("held.c", "read try").without(RECENT);
     old_kernel_exec: [live]
         Case::new("reader_history.c", "exec").compiled_with("-no-pie").without(RECENT);
+    one_link_for_each_uprobe: [live] Case::new("held.c", "read try").without("uprobe-links");
     no_iterator: [live] Case::new("cycle.c", "").without("task-iterator");
     old_kernel_futex_source: [waits]
         Case::new("cycle.c", "").options("--wait-source=futex").without(RECENT);

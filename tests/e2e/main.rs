@@ -39,6 +39,7 @@ mod python;
 mod queues;
 mod real_software;
 mod record;
+mod sampling;
 mod slurm;
 mod slurm_job;
 mod socket;

@@ -22,7 +22,8 @@ impl<'lab> Daemon<'lab> {
 
     /// One that finds its own targets, on its usual port and socket.
     pub fn searching(lab: &'lab Lab, namespace: &'lab Namespace, options: &str) -> Self {
-        let arguments = format!("daemon --state-dir=incidents {LONG_HOLD} {options}");
+        let threshold = if options.contains("--long-hold") { "" } else { LONG_HOLD };
+        let arguments = format!("daemon --state-dir=incidents {threshold} {options}");
         Self::launch(lab, Some(namespace), namespace.monitor(&arguments))
     }
 

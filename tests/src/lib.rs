@@ -4,6 +4,7 @@
 //! has [`check`] compare that with the [`Truth`] that the subject stated.
 
 mod batch_job;
+mod breakpoints;
 mod browser;
 mod case;
 mod component;
@@ -27,6 +28,7 @@ mod truth;
 mod turns;
 
 pub use batch_job::BatchJob;
+pub use breakpoints::libc_code;
 pub use browser::Browser;
 pub use case::Case;
 pub use component::{COMPONENTS, Component};

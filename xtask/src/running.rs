@@ -42,6 +42,17 @@ impl Running {
         bail!("`{}` ended without saying `{word}`:\n{said}", self.command)
     }
 
+    /// Ends it as Ctrl-C would, and waits.
+    pub fn interrupt(mut self) -> Result<()> {
+        if !self.is_alive()? {
+            return Ok(());
+        }
+        // SAFETY: the call takes no pointer, and the child has not been collected, so its ID is still its own.
+        unsafe { libc::kill(self.child.id() as i32, libc::SIGINT) };
+        io::copy(&mut self.output, &mut io::sink())?;
+        Ok(self.child.wait().map(drop)?)
+    }
+
     pub fn is_alive(&mut self) -> Result<bool> {
         Ok(self.child.try_wait()?.is_none())
     }

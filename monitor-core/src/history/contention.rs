@@ -23,6 +23,7 @@ impl Contention {
     pub fn add_counters(&mut self, more: &LockCounters) {
         if let Some(figures) = self.locks.get_mut(&more.lock) {
             figures.waits.merge(&more.waits);
+            figures.estimated |= more.estimated;
             figures.holds.merge(&more.holds);
             figures.deepest_queue = figures.deepest_queue.max(more.deepest_queue);
             figures.last_owner = more.last_owner.or(figures.last_owner);

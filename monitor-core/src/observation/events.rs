@@ -26,6 +26,7 @@ pub struct Events {
 #[serde(default)]
 pub struct ProbeTotals {
     pub uprobes: Coverage,
+    pub waits: WaitCoverage,
     pub lost_events: u64,
     pub lost_waits: u64,
     pub lost_holds: u64,
@@ -39,13 +40,23 @@ pub struct Coverage {
     pub detached: Duration,
 }
 
-/// Exact counts for one lock: all so far, or what has been added since the last reading.
+/// What the wait probes have cost under a budget, and for how long it detached them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct WaitCoverage {
+    pub cost: Duration,
+    pub detached: Duration,
+}
+
+/// The counts for one lock: all so far, or what has been added since the last reading.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LockCounters {
     pub lock: LockId,
     pub pid: u32,
     pub label: Label,
     pub waits: Distribution,
+    /// Some of `waits` was scaled up from samples.
+    #[serde(default)]
+    pub estimated: bool,
     pub holds: Distribution,
     pub deepest_queue: u32,
     /// The thread that held it when the latest wait began, by its ID in its own PID namespace.

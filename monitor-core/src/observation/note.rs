@@ -95,6 +95,8 @@ pub enum Note {
         gaps: u32,
         detached: Duration,
     },
+    /// A thread waited for a lock with a timeout while waits were sampled, so releases went unseen.
+    TimedWaitUnproven,
     Dropped {
         what: Dropped,
         count: u64,

@@ -28,8 +28,7 @@ pub struct Ranking<F: Form = Typed> {
     /// Of each lock's `wait_timeline`.
     #[serde(default)]
     pub timeline_step_seconds: f64,
-    /// Exact, for the waits and holds that ended during the recording. Python's locks have only
-    /// an estimate of the time waited.
+    /// Unless `estimated`, exact for the waits and holds that ended during the recording.
     pub locks: Vec<LockRow<F>>,
     /// Releasers, each charged with the time that others waited during its hold.
     pub blame: Vec<SiteRow<F>>,
@@ -46,6 +45,9 @@ pub struct LockRow<F: Form = Typed> {
     pub pid: u32,
     pub waits: u64,
     pub wait_seconds: f64,
+    /// The figures on waits were scaled up from samples. Python's locks have only `wait_seconds`.
+    #[serde(default)]
+    pub estimated: bool,
     /// How much of that was by threads with no request in hand, estimated from the samples.
     #[serde(default)]
     pub housekeeping_share: f64,
@@ -157,6 +159,7 @@ pub fn lock_row(figures: &LockCounters) -> LockRow {
         pid: figures.pid,
         waits: waits.count(),
         wait_seconds: waits.total.as_secs_f64(),
+        estimated: figures.estimated,
         housekeeping_share: 0.0,
         p50_seconds: waits.quantile(0.5).as_secs_f64(),
         p99_seconds: waits.quantile(0.99).as_secs_f64(),

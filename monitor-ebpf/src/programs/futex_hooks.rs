@@ -7,6 +7,7 @@ use crate::maps::{Table, WAITS};
 use crate::saved::Saved;
 use crate::task::Task;
 use crate::waits::{self, Ending};
+use crate::window;
 use aya_ebpf::macros::tracepoint;
 use aya_ebpf::programs::TracePointContext;
 use monitor_ebpf::futex;
@@ -21,8 +22,9 @@ pub fn futex_enter(_: TracePointContext) -> u32 {
     let Some(ids) = Task::watched() else { return 0 };
     let task = Task::current();
     let Some(call) = task.futex_call() else { return 0 };
-    if futex::sleeps(call.op) {
-        waits::begin(task, ids, &call);
+    let Some(moment) = window::moment() else { return 0 };
+    if waits::matters(&call) {
+        waits::begin(task, ids, &call, &moment);
     } else if futex::wakes(call.op) {
         // A wake call does not say which operation its waiters used, so try each possible one.
         let commands = if futex::command(call.op) == futex::UNLOCK_PI {
@@ -32,7 +34,7 @@ pub fn futex_enter(_: TracePointContext) -> u32 {
         };
         for command in commands {
             let op = command | call.op & futex::PRIVATE;
-            waits::release(&LockKey { address: call.address, pid: ids.pid, op });
+            waits::release(&LockKey { address: call.address, pid: ids.pid, op }, &moment);
         }
     }
     0
@@ -41,9 +43,11 @@ pub fn futex_enter(_: TracePointContext) -> u32 {
 #[tracepoint]
 pub fn futex_exit(_: TracePointContext) -> u32 {
     let task = Task::current();
-    if let Some(wait) = WAITS.find(&task.address()) {
+    if let Some(wait) = WAITS.find(&task.address())
+        && let Some(moment) = window::moment()
+    {
         let slept = Saved::of(task).get::<u64>(offset::RESULT) != EAGAIN.wrapping_neg();
-        waits::finish(task, wait, if slept { Ending::InReach } else { Ending::Void });
+        waits::finish(task, wait, if slept { Ending::InReach } else { Ending::Void }, &moment);
         waits::resume(task, wait);
     }
     0

@@ -147,7 +147,7 @@ pub fn release(caller: &mut Caller, address: u64) {
     let duration = caller.now.saturating_sub(hold.since.max(exclusive_since));
     timing.last_release = caller.now;
     timing.mode = hold.mode.into();
-    sampling::count(timing, duration);
+    sampling::count(timing, duration, 1);
     if index + 1 == caller.locks.extent.into() {
         caller.locks.extent -= 1;
     }

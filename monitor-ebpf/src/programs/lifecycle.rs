@@ -1,11 +1,12 @@
 //! Forks, execs and exits of watched processes.
 
-use crate::access::{copy, kernel, now, read_user_prefix};
+use crate::access::{add, copy, kernel, now, read_user_prefix};
 use crate::holds::{self, in_use};
 use crate::maps::{
     DYING, HOLD_STACKS, ORPHANS, THREAD_LOCKS, TRACING, Table, WAITS, WATCHED, emit, lose, setting,
 };
 use crate::task::{Ids, Task, field};
+use crate::window;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::warn;
@@ -21,7 +22,13 @@ const FORK_THREADS: usize = 256;
 pub fn process_fork(context: BtfTracePointContext) -> i32 {
     let Some(parent) = Task::watched() else { return 0 };
     let child = Task::new(context.arg(1)).pid();
-    if child == parent.pid || setting!(follow_forks) == 0 {
+    if child == parent.pid {
+        return 0;
+    }
+    if let Some(tracing) = TRACING.find(&parent.pid) {
+        add(&mut tracing.forks, 1);
+    }
+    if setting!(follow_forks) == 0 {
         return 0;
     }
     if WATCHED.insert(child, PROBED, 0).is_err() {
@@ -53,7 +60,10 @@ pub fn process_exec(_: BtfTracePointContext) -> i32 {
 pub fn process_exit(_: BtfTracePointContext) -> i32 {
     let Some(ids) = Task::watched() else { return 0 };
     let task = Task::current().address();
-    let _ = WAITS.remove(task);
+    // After a window, user space settles the waits that are left.
+    if window::is_exact() {
+        let _ = WAITS.remove(task);
+    }
     let signal: u64 = kernel(field!(task, task_signal));
     let last_thread = kernel::<u32>(field!(signal, signal_live)) == 0;
     if setting!(trace_holds) != 0 {

@@ -4,6 +4,7 @@ use crate::access::{kernel, read_kernel};
 use crate::maps::{Table, WAITS, WATCHED};
 use crate::saved::Saved;
 use crate::task::{Task, field};
+use crate::window;
 use aya_ebpf::helpers::generated::bpf_seq_write;
 use monitor_ebpf::tasks::TaskRecord;
 use zerocopy::FromZeros;
@@ -49,7 +50,10 @@ pub extern "C" fn look(context: &Context) -> i32 {
     record.started = kernel(field!(address, task_start));
     record.last_ran = kernel(field!(address, task_last_ran));
     record.cpu_time = kernel(field!(address, task_cpu_time));
-    record.waiting_since = WAITS.find(&address).map_or(0, |wait| wait.since);
+    // After a window, an entry may be that of an earlier wait.
+    if window::is_exact() {
+        record.waiting_since = WAITS.find(&address).map_or(0, |wait| wait.since);
+    }
     task.name(&mut record.name);
     read_kernel(&mut record.registers, Saved::of(task).0);
 

@@ -22,6 +22,7 @@ mod sched_hooks;
 mod task;
 mod uprobes;
 mod waits;
+mod window;
 
 /// The kernel allows only GPL-compatible programs to call its tracing helpers.
 #[unsafe(link_section = "license")]

@@ -59,19 +59,19 @@ fn drained(kind: u32, now: u64) -> Option<&'static mut SampleBucket> {
     Some(pressure)
 }
 
-/// Adds a duration to a lock's exact figures.
+/// Adds a duration to a lock's figures, `times` over.
 #[inline(never)]
-pub fn count(timing: &mut Timing, duration: u64) {
+pub fn count(timing: &mut Timing, duration: u64, times: u64) {
     if duration < timing.shortest || timing.count == 0 {
         timing.shortest = duration;
     }
     if duration > timing.longest {
         timing.longest = duration;
     }
-    add(&mut timing.count, 1);
-    add(&mut timing.total, duration);
+    add(&mut timing.count, times);
+    add(&mut timing.total, duration * times);
     let index = opaque(bucket(duration) as u64) as usize;
     if index < BUCKETS {
-        add(&mut timing.buckets[index], 1);
+        add(&mut timing.buckets[index], times as u32);
     }
 }

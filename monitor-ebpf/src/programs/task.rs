@@ -115,6 +115,12 @@ impl Task {
     /// The futex call that the task is in. A restarted sleep looks the same, so check the operation.
     #[inline(always)]
     pub fn futex_call(self) -> Option<FutexCall> {
+        self.futex_arguments().filter(|_| self.is_64_bit())
+    }
+
+    /// As `futex_call`, but a 32-bit task may be in another call of the same number.
+    #[inline(always)]
+    pub fn futex_arguments(self) -> Option<FutexCall> {
         let saved = Saved::of(self);
         let number = saved.get::<SyscallNumber>(offset_of!(SavedRegisters, syscall));
         if number != SYS_FUTEX as SyscallNumber && number != SYS_RESTART as SyscallNumber {
@@ -125,8 +131,12 @@ impl Task {
         if number != SYS_FUTEX as SyscallNumber && (op >> 16 != 0 || address < PAGE) {
             return None;
         }
-        let mode = kernel(saved.0 + offset_of!(SavedRegisters, mode) as u64);
-        is_64_bit(mode).then(|| FutexCall { address, op: op as u32, value: argument(2) as u32 })
+        Some(FutexCall { address, op: op as u32, value: argument(2) as u32 })
+    }
+
+    #[inline(always)]
+    pub fn is_64_bit(self) -> bool {
+        is_64_bit(kernel(Saved::of(self).0 + offset_of!(SavedRegisters, mode) as u64))
     }
 
     /// Copies the registers and stack of a thread of the current process.

@@ -1,8 +1,9 @@
 //! What happens when a watched thread waits on a futex. Both wait sources call this.
 
-use crate::access::{add, now, read_user, user};
+use crate::access::{add, read_user, user};
 use crate::maps::{THREAD_LOCKS, Table, WAIT_TIMES, WAITS, emit, lose, setting};
 use crate::task::{FutexCall, Ids, Task};
+use crate::window::Moment;
 use crate::{holds, sampling};
 use monitor_ebpf::events::{Header, Sample, kind};
 use monitor_ebpf::futex;
@@ -12,34 +13,34 @@ use monitor_ebpf::settings::Loss;
 use monitor_ebpf::tasks::{LockKey, Wait};
 use monitor_ebpf::timing::{NO_LOCK, Queue};
 
-/// The current thread is about to sleep in `call`.
+/// The end of an idle wait matters only to a hold that begins then.
 #[inline(always)]
-pub fn begin(task: Task, ids: Ids, call: &FutexCall) {
-    let counted = futex::may_be_lock(call.op, call.value);
-    // The end of an idle wait matters only to a hold that begins then.
-    if !counted && setting!(trace_holds) == 0 {
-        return;
-    }
+pub fn matters(call: &FutexCall) -> bool {
+    futex::may_be_lock(call.op, call.value) || setting!(trace_holds) != 0 && futex::sleeps(call.op)
+}
+
+/// The current thread is about to sleep in a call that `matters`.
+#[inline(always)]
+pub fn begin(task: Task, ids: Ids, call: &FutexCall, moment: &Moment) {
     let lock = LockKey { address: call.address, pid: ids.pid, op: call.op };
-    let owner = if counted { owner(call) } else { 0 };
-    let wait = Wait { lock, since: now(), tid: ids.tid, owner, open: 0 };
-    let key = task.address();
-    if WAITS.insert(key, wait, 0).is_err() {
-        return lose(Loss::Wait);
-    }
-    if !counted {
+    let mut wait = Wait { lock, since: moment.now, tid: ids.tid, owner: 0, open: 0 };
+    if !futex::may_be_lock(call.op, call.value) {
+        if WAITS.insert(task.address(), wait, 0).is_err() {
+            lose(Loss::Wait);
+        }
         return;
     }
-    let (Some(timing), Some(wait)) = (WAIT_TIMES.entry(&lock), WAITS.find(&key)) else {
-        return lose(Loss::Wait);
-    };
+    let Some(timing) = WAIT_TIMES.entry(&lock) else { return lose(Loss::Wait) };
     if timing.created == 0 {
         timing.created = wait.since;
     }
-    wait.open = timing.created;
+    (wait.owner, wait.open) = (owner(call), timing.created);
+    if WAITS.insert(task.address(), wait, 0).is_err() {
+        return lose(Loss::Wait);
+    }
     add(&mut timing.queue.0, Queue::arrival(wait.since));
     timing.deepest_queue = timing.deepest_queue.max(timing.queue.depth() as u32);
-    timing.last_owner = owner;
+    timing.last_owner = wait.owner;
     if timing.introduced == 0 && sampling::admit(kind::INTRODUCTION, wait.since) {
         timing.introduced = send(task, &lock, kind::INTRODUCTION, &[0, 0]).into();
     }
@@ -57,7 +58,7 @@ pub enum Ending {
 
 /// Adds a finished wait to its lock's figures, once.
 #[inline(always)]
-pub fn finish(waiter: Task, wait: &mut Wait, ending: Ending) {
+pub fn finish(waiter: Task, wait: &mut Wait, ending: Ending, moment: &Moment) {
     let created = core::mem::take(&mut wait.open);
     if created == 0 {
         return;
@@ -66,16 +67,15 @@ pub fn finish(waiter: Task, wait: &mut Wait, ending: Ending) {
     let Some(timing) = WAIT_TIMES.find(&wait.lock).filter(|it| it.created == created) else {
         return;
     };
-    let now = now();
-    add(&mut timing.queue.0, Queue::departure(now));
+    add(&mut timing.queue.0, Queue::departure(moment.now));
     if ending == Ending::Void {
         return;
     }
-    let duration = now.saturating_sub(wait.since);
-    sampling::count(timing, duration);
+    let duration = moment.now.saturating_sub(wait.since);
+    sampling::count(timing, duration, moment.weight);
     // Idle waits are long, and would use up the samples.
     if ending == Ending::InReach && timing.introduced != NO_LOCK {
-        sample(waiter, &wait.lock, kind::WAIT, duration, now);
+        sample(waiter, &wait.lock, kind::WAIT, duration, moment);
     }
 }
 
@@ -90,19 +90,18 @@ pub fn resume(waiter: Task, wait: &Wait) {
 
 /// The current thread is releasing `lock`: charge it with all the waiting since the last release.
 #[inline(always)]
-pub fn release(lock: &LockKey) {
+pub fn release(lock: &LockKey, moment: &Moment) {
     let Some(timing) = WAIT_TIMES.find(lock).filter(|it| it.introduced != NO_LOCK) else { return };
-    let queue = timing.queue;
-    let now = now();
+    let (queue, now) = (timing.queue, moment.now);
     let charge = queue.waited(now).saturating_sub(timing.charged);
     timing.charged += charge;
     timing.last_release = now;
-    sample(Task::current(), lock, kind::RELEASE, charge * 1000, now);
+    sample(Task::current(), lock, kind::RELEASE, charge * 1000, moment);
 }
 
 #[inline(always)]
-fn sample(task: Task, lock: &LockKey, kind: u32, duration: u64, now: u64) {
-    let weight = sampling::weigh(kind, duration, now);
+fn sample(task: Task, lock: &LockKey, kind: u32, duration: u64, moment: &Moment) {
+    let weight = sampling::weigh(kind, duration, moment.now) * moment.weight;
     if weight > 0 {
         send(task, lock, kind, &[duration, weight]);
     }

@@ -66,6 +66,7 @@ pub fn run(arguments: Arguments) -> Outcome {
             wait_source: probing.wait_source,
             follow_forks: settings.follow_forks,
             budget: settings.budget,
+            wait_budget: settings.wait_budget,
             sample_gap: SAMPLE_GAP,
             small_maps: settings.probes <= probes::Level::Waits,
         };

@@ -60,6 +60,10 @@ pub struct Probing {
     /// What uprobes may cost each process, in percent of one core [default: 10; 1 in the daemon]
     #[arg(long, value_name = "PERCENT|off", value_parser = budget)]
     budget: Option<Budget>,
+    /// What timing waits may cost any workload, in percent; past that they are sampled and the
+    /// figures are estimates [default: off; 0.2 in the daemon]
+    #[arg(long, value_name = "PERCENT|off", value_parser = budget)]
+    wait_budget: Option<Budget>,
     /// Leave out lock orders in which a lock or function matches this pattern (* and ?)
     #[arg(long, value_name = "PATTERN")]
     suppress: Vec<String>,
@@ -173,6 +177,7 @@ impl Probing {
             level: if self.deep { Level::Deep } else { self.probes.unwrap_or(defaults.level) },
             wait_source: self.wait_source,
             budget: self.budget.map_or(defaults.budget, |budget| budget.0),
+            wait_budget: self.wait_budget.map_or(defaults.wait_budget, |budget| budget.0),
             ..defaults
         };
         analysis.watch(pids, probes, &self.suppress)
@@ -192,6 +197,7 @@ impl Probing {
             long_hold: analysis.long_hold,
             stall: analysis.stall,
             budget: self.budget.map(|budget| budget.0),
+            wait_budget: self.wait_budget.map(|budget| budget.0),
             suppress: self.suppress.clone(),
             ..Overrides::default()
         }

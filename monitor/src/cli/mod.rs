@@ -18,6 +18,7 @@ mod replay;
 mod show;
 mod top;
 
+use crate::probes::keeper;
 use crate::render::escape::printable;
 use crate::render::types::Report;
 use anyhow::{Result, bail};
@@ -74,6 +75,8 @@ enum Command {
     Doctor(doctor::Arguments),
     #[command(hide = true)]
     SymbolHelper,
+    #[command(hide = true)]
+    ProbeKeeper,
     /// Write the manual pages and the shell completions
     #[command(hide = true)]
     Generate(generate::Arguments),
@@ -87,7 +90,11 @@ impl Command {
             Self::Job(_) => Some("asking the scheduler"),
             Self::Incidents(_) | Self::Show(_) | Self::Replay(_) => Some("reading"),
             Self::Doctor(_) => Some("trying each feature"),
-            Self::Top(_) | Self::Daemon(_) | Self::SymbolHelper | Self::Generate(_) => None,
+            Self::Top(_)
+            | Self::Daemon(_)
+            | Self::SymbolHelper
+            | Self::ProbeKeeper
+            | Self::Generate(_) => None,
         }
     }
 }
@@ -119,8 +126,10 @@ pub fn main() -> ExitCode {
         Command::Replay(arguments) => replay::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::SymbolHelper => crate::symbols::serve().map(|()| false),
+        Command::ProbeKeeper => keeper::serve().map(|()| false),
         Command::Generate(arguments) => generate::run(arguments),
     };
+    keeper::finish();
     progress::end();
     match outcome {
         Ok(found) => ExitCode::from(u8::from(found)),

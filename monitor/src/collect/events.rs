@@ -4,7 +4,7 @@ use super::crashes;
 use super::labels::kind_of;
 use super::target::Target;
 use super::tools::Tools;
-use crate::probes::{Event, Table};
+use crate::probes::{Counting, Event, Table};
 use crate::process::{clock, threads};
 use itertools::Itertools;
 use monitor_core::observation::distribution::Distribution;
@@ -36,6 +36,8 @@ pub struct EventReader {
     counted: HashMap<LockKey, (Box<Timing>, Time)>,
     /// Waits that were dropped to make room before any stack had said what they were for.
     pub unnamed_waits: u64,
+    /// When the figures on waits were last read.
+    waits_read: Time,
 }
 
 impl EventReader {
@@ -137,8 +139,11 @@ impl EventReader {
         targets: &BTreeMap<u32, Target>,
         recorded: &mut Events,
     ) {
-        let Some(table) = tools.kernel.as_ref().map(|kernel| &kernel.wait_times) else { return };
-        let entries = table.entries();
+        let Some(kernel) = &tools.kernel else { return };
+        let before = std::mem::replace(&mut self.waits_read, clock::now());
+        let (table, entries) = (&kernel.wait_times, kernel.wait_times.entries());
+        let estimated =
+            !matches!(kernel.counting(), Counting::ExactSince(since) if since <= before);
         for (key, timing) in &entries {
             // Until its first stack has arrived, the kernel goes on counting and nothing is lost.
             let Some(lock) = self.futexes.get(key).cloned() else {
@@ -153,8 +158,8 @@ impl EventReader {
                 continue;
             };
             if lock.is_none() && timing.introduced != NO_LOCK {
-                // If this fails, or loses a waiter's count, only an idle wait is concerned.
-                let _ = table.insert(key, &Timing { introduced: NO_LOCK, ..*timing });
+                // If this loses a waiter's count, only an idle wait is concerned.
+                table.update(key, |timing| timing.introduced = NO_LOCK);
             }
             let added = self.added(
                 table,
@@ -175,6 +180,7 @@ impl EventReader {
                     pid: key.pid,
                     label,
                     waits,
+                    estimated,
                     holds,
                     deepest_queue,
                     last_owner,
@@ -207,6 +213,7 @@ impl EventReader {
                     pid: key.pid,
                     label: target.label(tools, key.address, kind_of(timing.mode as u8)),
                     waits: Distribution::default(),
+                    estimated: false,
                     holds,
                     deepest_queue: 0,
                     last_owner: None,
@@ -226,7 +233,7 @@ impl EventReader {
         let now = clock::now();
         let before = self.counted.get(key).filter(|(before, _)| before.created == timing.created);
         if let Some((before, changed)) = before
-            && before.buckets == timing.buckets
+            && (before.total, before.buckets) == (timing.total, timing.buckets)
         {
             let is_unused = timing.queue.depth() == 0 || timing.introduced == NO_LOCK;
             if is_unused && (make_room || now - *changed > IDLE_TIMEOUT) {

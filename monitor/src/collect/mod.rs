@@ -18,6 +18,7 @@ mod file_locks;
 mod futex_waits;
 mod interpreter;
 mod labels;
+mod long_waits;
 pub mod look;
 mod membership;
 mod mount_waits;

@@ -30,6 +30,12 @@ pub fn take(
     look.retries = super::file_locks::retries(look.tools);
     look.ending_checks = endings::choose(look.tools, look.targets, detail, resolve_after);
     super::threads::read_first(look)?;
+    let read = look
+        .targets
+        .iter()
+        .filter(|(pid, it)| !look.screened.contains(pid) && !it.process.followed);
+    let readings = read.flat_map(|(_, target)| target.threads.values()).map(|state| &state.reading);
+    look.tools.long_waits.begin(look.tools.kernel.as_ref(), look.seen.at, readings);
     python::contention::sample(look);
     python::gil::find_waits(look);
     let everyone = look.seen.threads.keys().copied().collect_vec();
@@ -47,6 +53,7 @@ pub fn take(
     for id in everyone {
         fill_in(look, id);
     }
+    look.tools.long_waits.describe(&look.seen);
     // Before a wait is forgotten for having moved, since it may go on in spite of that.
     screening::remember_idleness(look);
     if screening::needs_screened(look) {

@@ -1,7 +1,8 @@
 //! What every step of a look may need.
 
+use super::long_waits::LongWaits;
 use super::python_state::Sharers;
-use crate::probes::Kernel;
+use crate::probes::{Counting, Kernel};
 use crate::process::clock::SchedulerClocks;
 use crate::process::open_files::{Listing, OpenFiles};
 use crate::symbols::Symbols;
@@ -23,6 +24,9 @@ pub struct Tools {
     pub services: HashMap<String, (Time, Vec<u32>)>,
     pub open_files: OpenFiles,
     pub last_ending_check: Time,
+    /// When the look behind the latest observation began.
+    pub last_observed: Time,
+    pub long_waits: LongWaits,
     /// The processes in which the latest look found some wait that could be part of a finding.
     pub suspects: BTreeSet<u32>,
     /// By device and inode: the processes that map some shared memory.
@@ -38,6 +42,8 @@ impl Tools {
             Default::default();
         Self {
             kernel: None,
+            last_observed: Time::ZERO,
+            long_waits: LongWaits::default(),
             symbols,
             profiles,
             clocks,
@@ -49,6 +55,14 @@ impl Tools {
             sem_locks,
             notes,
         }
+    }
+
+    /// Whether the wait probes have had no gap since the latest observation.
+    pub fn has_seen_every_release(&self) -> bool {
+        let is_recent = |since| since > self.last_observed;
+        self.kernel.as_ref().is_none_or(
+            |it| matches!(it.counting(), Counting::ExactSince(since) if !is_recent(since)),
+        )
     }
 
     pub fn note(&mut self, note: Note) {

@@ -83,7 +83,7 @@ pub fn maintain(tools: &mut Tools, targets: &mut BTreeMap<u32, Target>) {
         }
         target.probing.planned = Some((target.program.clone(), anchor));
         let plan = plan(tools, target, level);
-        match (&target.probing.tracer, &tools.kernel) {
+        match (&target.probing.tracer, &mut tools.kernel) {
             (Some(tracer), _) => tracer.replan(plan),
             _ if plan.points.is_empty() && level == Level::Deep => {
                 tools.note(Note::NoPthreadFunctions { pid: *pid })

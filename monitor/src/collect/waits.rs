@@ -13,6 +13,7 @@ use itertools::Itertools;
 use monitor_core::observation::activity::IdleWait;
 use monitor_core::observation::ids::{LockId, LockKind, ThreadId};
 use monitor_core::observation::lock::Lock;
+use monitor_core::observation::note::Note;
 use monitor_core::observation::thread::{LockWait, State, Wait};
 use monitor_core::primitives::callers::Caller;
 use monitor_core::primitives::{FutexCall, Meaning, Owner, callers, mutex, suspects};
@@ -157,6 +158,12 @@ fn decode_futex(
     let lock = want(look, AwaitedLock { waiter: id, address, kind }, wanted);
     let key = LockKey { address: call.address, pid: id.pid, op: call.op };
     let timing = look.tools.kernel.as_ref().and_then(|kernel| kernel.wait_times.get(&key));
+    // The same time at two looks must prove that there was no release between them.
+    let is_exact = look.tools.has_seen_every_release();
+    if call.timed && !is_exact {
+        look.tools.note(Note::TimedWaitUnproven);
+    }
+    let timing = timing.filter(|_| is_exact);
     if let (Some(lock), Some(timing)) = (look.seen.locks.get_mut(&lock), timing) {
         let release = Time::from_nanos(timing.last_release);
         lock.last_release = lock.last_release.max(Some(release));

@@ -4,7 +4,7 @@ use super::test_process::TestProcess;
 use super::{Check, Group, Status, Topic, Trial, permissions};
 use crate::features::Feature;
 use crate::probes::{
-    INTERACTIVE, Kernel, Level, Options, WaitSource, memlock, self_check, support,
+    INTERACTIVE, Kernel, Level, Options, WaitSource, memlock, multi, self_check, support,
 };
 use crate::process::threads::Reading;
 use anyhow::{Result, anyhow, bail};
@@ -49,6 +49,13 @@ const ATTACH_COOKIES: Topic = Topic {
     name: "attach-cookies",
     about: "a uprobe is told which place was hit",
     cost: "One more map look-up in each uprobe.",
+    ..REGISTER_HELPER
+};
+const UPROBE_LINKS: Topic = Topic {
+    name: "uprobe-links",
+    about: "one link holds many uprobes",
+    cost: "Uprobes are removed one at a time, which takes about 4 s for all those of --deep.",
+    remedy: "It works from Linux 6.10, and in later releases of 6.6.",
     ..REGISTER_HELPER
 };
 const TASK_ITERATOR: Topic = Topic {
@@ -105,6 +112,7 @@ pub fn check(child: &TestProcess) -> (Vec<Check>, Option<Reading>) {
         accounting.judge_trial(may_load.map(|()| memlock::accounting())),
         REGISTER_HELPER.judge_trial(may_load.map(|()| support::register_helper())),
         ATTACH_COOKIES.judge_trial(may_load.map(|()| support::attach_cookies())),
+        UPROBE_LINKS.judge_trial(may_load.map(|()| multi::support())),
     ];
 
     let load = |level, wait_source| {

@@ -70,6 +70,8 @@ impl Host for LiveHost {
         if self.plan.samples_ranks {
             seen.runs = self.ranks.sample(&mut self.tools, &self.targets, &seen);
         }
+        self.tools.last_observed = seen.at;
+        self.tools.long_waits.report(&mut events);
         events.counters.append(&mut seen.events.counters);
         events.samples.append(&mut seen.events.samples);
         self.cpus.measure(&self.targets, &mut seen, self.plan.cpu_span);
@@ -249,6 +251,7 @@ impl LiveHost {
                 .targets
                 .values()
                 .fold(self.past_coverage, |sum, it| sum + it.probing.coverage()),
+            waits: self.tools.kernel.as_ref().map(Kernel::wait_coverage).unwrap_or_default(),
             lost_events: lost(Loss::Event),
             lost_waits: lost(Loss::Wait) + self.event_reader.unnamed_waits,
             lost_holds: lost(Loss::Hold),

@@ -1,10 +1,11 @@
 //! Hands each program to the verifier, and attaches those that are not per process.
 
-use super::{Level, Options, WaitSource, support};
+use super::wait_hooks::HOOKS;
+use super::{Level, Options, WaitSource};
 use crate::features::Feature;
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::Array;
-use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, TracePoint, UProbe};
+use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, TracePoint};
 use aya::{Btf, Ebpf};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::thread::UnshareFlags;
@@ -13,7 +14,7 @@ const TRACEFS: &str = "/sys/kernel/tracing";
 /// No kernel's stacks are larger.
 const MAX_KERNEL_STACK: u64 = 1 << 18;
 
-/// The tracepoints that a level cannot do without.
+/// The tracepoints that a level cannot do without. The scheduler's are left for `WaitHooks` to attach.
 pub fn hooks(programs: &mut Ebpf, btf: &Btf, options: Options) -> Result<()> {
     let (waits, holds) = (options.level >= Level::Waits, options.level >= Level::Locks);
     let by_scheduler = waits && options.wait_source == WaitSource::Sched;
@@ -26,11 +27,12 @@ pub fn hooks(programs: &mut Ebpf, btf: &Btf, options: Options) -> Result<()> {
         ("process_exit", "sched_process_exit", waits || options.follow_forks),
         ("process_exec", "sched_process_exec", holds),
         ("signal_deliver", "signal_deliver", waits),
-        ("sched_waking", "sched_waking", by_scheduler),
-        ("sched_switch", "sched_switch", by_scheduler),
     ];
     for (name, event, _) in tracepoints.into_iter().filter(|(_, _, wanted)| *wanted) {
         tracepoint(programs, btf, name, event)?;
+    }
+    for name in HOOKS.into_iter().filter(|_| by_scheduler) {
+        load_tracepoint(programs, btf, name, name).with_context(|| format!("tracepoint {name}"))?;
     }
     Ok(())
 }
@@ -52,17 +54,6 @@ pub fn iterator(programs: &mut Ebpf, btf: &Btf) -> Result<Iter> {
     Ok(Iter::from_program_info(look.info()?, "look".into())?)
 }
 
-/// Only loads them; each process gets its own attachments.
-pub fn uprobes(programs: &mut Ebpf, level: Level) -> Result<()> {
-    for (name, needed_from) in [("workload_call", Level::Locks), ("pthread_call", Level::Deep)] {
-        if level >= needed_from {
-            support::uprobes()?;
-            program::<UProbe>(programs, name)?.load().context(name)?;
-        }
-    }
-    Ok(())
-}
-
 /// Watches one system call, to learn where on its kernel stack a thread's registers are saved.
 pub fn locate_registers(programs: &mut Ebpf, btf: &Btf) -> Result<()> {
     tracepoint(programs, btf, "locate_registers", "sys_enter")?;
@@ -75,14 +66,20 @@ pub fn locate_registers(programs: &mut Ebpf, btf: &Btf) -> Result<()> {
 }
 
 fn tracepoint(programs: &mut Ebpf, btf: &Btf, name: &str, event: &str) -> Result<()> {
-    let mut attach = || -> Result<()> {
-        Feature::BtfTracepoints.allowed()?;
-        let program = program::<BtfTracePoint>(programs, name)?;
-        program.load(event, btf)?;
-        program.attach()?;
-        Ok(())
-    };
-    attach().with_context(|| format!("tracepoint {event}"))
+    let attached = load_tracepoint(programs, btf, name, event).and_then(|it| Ok(it.attach()?));
+    attached.map(drop).with_context(|| format!("tracepoint {event}"))
+}
+
+fn load_tracepoint<'a>(
+    programs: &'a mut Ebpf,
+    btf: &Btf,
+    name: &str,
+    event: &str,
+) -> Result<&'a mut BtfTracePoint> {
+    Feature::BtfTracepoints.allowed()?;
+    let program = program::<BtfTracePoint>(programs, name)?;
+    program.load(event, btf)?;
+    Ok(program)
 }
 
 /// Runs on a thread of its own, whose private mounts end with it.

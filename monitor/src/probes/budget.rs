@@ -1,4 +1,4 @@
-//! Keeps the uprobes' average cost within a share of one core, by switching them off and on.
+//! Keeps probes' average cost within a share of one core, by switching them off and on.
 
 use std::time::Duration;
 
@@ -15,6 +15,10 @@ pub struct Budget {
 impl Budget {
     pub fn new(share: f64) -> Self {
         Self { share, credit: share * HORIZON.as_secs_f64() }
+    }
+
+    pub fn set_share(&mut self, share: f64) {
+        self.share = share;
     }
 
     pub fn account(&mut self, elapsed: Duration, cost: Duration) {

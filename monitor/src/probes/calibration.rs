@@ -3,13 +3,9 @@
 //! Most of the cost is the trap, which the programs cannot time from inside.
 
 use super::Shared;
-use super::sites::{attach_hold_probe, detach};
-use crate::process::address_space::AddressSpace;
-use crate::process::memory::Memory;
-use anyhow::{Context, Result};
-use monitor_ebpf::holds::{Cookie, action};
+use super::sites::{Site, Uprobes};
+use anyhow::Result;
 use std::arch::naked_asm;
-use std::path::Path;
 use std::time::Instant;
 
 const ROUNDS: usize = 9;
@@ -27,27 +23,22 @@ pub struct Costs {
 
 pub fn measure(shared: &Shared) -> Result<Costs> {
     let pid = std::process::id();
-    let space = AddressSpace::read(Memory { pid, tid: pid })?;
-    let cookie = Cookie { action: action::LOCK_SET, detail: 0, stack_bytes: 0, cost: 0 };
-    let mut links = Vec::new();
-    let mut cost_of = |function: extern "C" fn()| -> Result<u32> {
-        let address = function as usize as u64;
-        let code = space.mapping(address).context("the monitor's own code is not mapped")?;
-        let offset = address - code.start + code.offset;
-        links.push(attach_hold_probe(shared, Path::new("/proc/self/exe"), offset, pid, cookie)?);
+    let mut uprobes = Uprobes::open(shared, pid, pid, &shared.tracing)?;
+    uprobes.attach(shared, &[Site::in_monitor(emulated, 0)?, Site::in_monitor(stepped, 0)?])?;
+    let cost_of = |function: extern "C" fn()| {
         let mut rounds: [_; ROUNDS] = std::array::from_fn(|_| {
             let start = Instant::now();
             (0..CALLS).for_each(|_| std::hint::black_box(function)());
             start.elapsed() / CALLS
         });
         rounds.sort();
-        Ok(rounds[ROUNDS / 2].as_nanos() as u32)
+        rounds[ROUNDS / 2].as_nanos() as u32
     };
-    let (emulated, stepped) = (cost_of(emulated)?, cost_of(stepped)?);
+    let (emulated, stepped) = (cost_of(emulated), cost_of(stepped));
     let program = emulated / 100 * PROGRAM_PERCENT;
     let costs = Costs { emulated: emulated + program, stepped: stepped + program };
     tracing::debug!("a uprobe hit costs {costs:?}");
-    std::thread::Builder::new().spawn(|| detach(links))?;
+    std::thread::Builder::new().spawn(|| drop(uprobes))?;
     Ok(costs)
 }
 

@@ -1,12 +1,15 @@
 //! Loads the programs that a level needs, or the nearest that the kernel allows.
 
+use super::wait_hooks::WaitHooks;
+use super::wait_sampler::WaitSampler;
 use super::{
-    Fallback, Kernel, Level, Options, Shared, Table, WaitSource, attach, memlock, offsets,
-    self_check, support,
+    Fallback, Kernel, Level, Options, Shared, Table, WaitSource, attach, memlock, multi, offsets,
+    self_check, sites, support,
 };
 use crate::error;
 use crate::error::with_remedy;
 use crate::features::Feature;
+use crate::process::clock;
 use anyhow::{Context, Result, anyhow};
 use aya::{Btf, EbpfLoader, Endianness, VerifierLogLevel};
 use aya_log::EbpfLogger;
@@ -18,6 +21,9 @@ use zerocopy::IntoBytes;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("LOCKMON_BPF_OBJECT"));
 const OR_LOOK: &str = "or do without probes with --probes look";
+
+/// Scheduler hooks that just keep to their budget wake the sampler this often.
+const REPORT_PERIOD: std::time::Duration = std::time::Duration::from_millis(500);
 
 const SMALL_MAPS: [(&str, u32); 3] = [("EVENTS", 2 << 20), ("WAITS", 8192), ("WAIT_TIMES", 2048)];
 const WAIT_MAPS: [&str; 3] = ["WAITS", "WAIT_TIMES", "FAILED_TRIES"];
@@ -70,7 +76,12 @@ impl Kernel {
             let (btf, loader) = (Btf::parse(raw_btf, Endianness::default()), EbpfLoader::new());
             (offsets.join(), btf, loader)
         });
+        let by_scheduler =
+            options.level >= Level::Waits && options.wait_source == WaitSource::Sched;
+        let wait_budget = options.wait_budget.filter(|_| by_scheduler);
         let settings = Settings {
+            report_after: wait_budget
+                .map_or(0, |share| REPORT_PERIOD.mul_f64(share).as_nanos() as u64),
             sample_gap: options.sample_gap.as_nanos() as u64,
             pid_namespace: std::fs::metadata("/proc/self/ns/pid")?.ino() as u32,
             follow_forks: options.follow_forks.into(),
@@ -107,7 +118,10 @@ impl Kernel {
         };
         let no_failed_tries =
             (options.level >= Level::Waits).then(|| attach::file_locks(&mut programs, &btf).err());
-        let no_uprobes = attach::uprobes(&mut programs, options.level).err();
+        let multi = multi::support()
+            .is_ok()
+            .then(|| multi::MultiPrograms::new(OBJECT, &programs))
+            .transpose()?;
 
         // Even unused, the map must stay open for the programs that are loaded later.
         let cookies = (!has_cookies).then(|| Table::take(&mut programs, "COOKIES")).transpose()?;
@@ -118,7 +132,10 @@ impl Kernel {
             events: map("EVENTS")?.try_into()?,
             losses: map("LOSSES")?.try_into()?,
             logger: EbpfLogger::init(&mut programs)?,
-            wait_times: Table::take(&mut programs, "WAIT_TIMES")?,
+            wait_hooks: None,
+            wait_sampler: None,
+            wait_status: Arc::default(),
+            wait_times: Table::take(&mut programs, "WAIT_TIMES")?.into(),
             hold_times: Table::take(&mut programs, "HOLD_TIMES")?,
             thread_locks: Table::take(&mut programs, "THREAD_LOCKS")?,
             hold_stacks: Table::take(&mut programs, "HOLD_STACKS")?,
@@ -133,23 +150,35 @@ impl Kernel {
                 tracing: Table::take(&mut programs, "TRACING")?,
                 progress: Table::take(&mut programs, "PROGRESS")?,
                 programs: Mutex::new(programs),
+                multi: multi.map(Mutex::new),
                 costs: OnceLock::new(),
+                drained: clock::now().into(),
             }),
         };
         let misread = || self_check::iterator(&kernel).context("it misread our own thread").err();
         if let Some(error) = no_iterator.or_else(misread) {
             kernel.fall_back(Feature::TaskIterator, &error, KernelFeature::TaskIterator);
         }
-        if let Some(error) = no_uprobes {
+        if let Err(error) = sites::load_for(&kernel.shared, options.level) {
             kernel.options.level = Level::Waits;
             kernel.fall_back(Feature::Uprobes, &error, KernelFeature::Uprobes);
+        }
+        if by_scheduler {
+            let hooks = WaitHooks::new(kernel.shared.clone(), kernel.wait_times.clone())?;
+            kernel.wait_hooks.insert(hooks).attach_for_good()?;
         }
         if options.level >= Level::Waits {
             self_check::waits(&mut kernel).context("the wait probes misread a wait of our own")?;
         }
         // Only now, or a child that the monitor started during a check would be watched.
-        if options.follow_forks {
+        if options.follow_forks || options.level >= Level::Locks {
             attach::forks(&mut super::lock(&kernel.shared.programs), &btf)?;
+        }
+        if let Some(share) = wait_budget
+            && let Some(hooks) = kernel.wait_hooks.take()
+        {
+            kernel.wait_sampler =
+                Some(WaitSampler::start(hooks, share, kernel.wait_status.clone())?);
         }
         Ok(kernel)
     }

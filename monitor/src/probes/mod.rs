@@ -7,23 +7,32 @@ mod attach;
 mod btf;
 mod budget;
 mod calibration;
+pub mod keeper;
 mod load;
 pub mod memlock;
+pub mod multi;
 mod offsets;
 pub mod progress;
 pub mod self_check;
 mod sites;
 pub mod support;
 mod suspension;
+mod syscalls;
 mod table;
 pub mod tracer;
+mod wait_hooks;
+mod wait_sampler;
+mod wait_schedule;
 
 use crate::features::Feature;
+use crate::process::clock;
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use aya::programs::Iter;
 use aya_log::EbpfLogger;
+use monitor_core::Time;
+use monitor_core::observation::events::WaitCoverage;
 use monitor_core::observation::note::Note;
 use monitor_ebpf::events::{CrashRecord, Header, Order, Sample, kind};
 use monitor_ebpf::holds::{Orphan, SlotKey, ThreadLocks, Tracing};
@@ -36,7 +45,13 @@ use std::io::Read;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 pub use table::Table;
+use wait_hooks::WaitHooks;
+pub use wait_sampler::Counting;
+use wait_sampler::WaitSampler;
 use zerocopy::FromBytes;
+
+/// A monitor that has taken no look for this long is wedged, and gives up its uprobes.
+const MAX_NEGLECT: Duration = Duration::from_secs(30);
 
 /// How far down the sources of evidence to go. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -66,6 +81,8 @@ pub struct Options {
     pub follow_forks: bool,
     /// The share of one core that uprobes may cost each process.
     pub budget: Option<f64>,
+    /// The share of any workload's time that the scheduler hooks may take. Without one, waits are exact.
+    pub wait_budget: Option<f64>,
     /// The mean time between two sampled stacks of one kind.
     pub sample_gap: Duration,
     /// Keep less room for events and waits, as suits a wide `sample_gap` and a long life.
@@ -87,7 +104,11 @@ pub struct Kernel {
     events: RingBuf<MapData>,
     losses: PerCpuArray<MapData, u64>,
     logger: EbpfLogger<&'static dyn log::Log>,
-    pub wait_times: Table<LockKey, Timing>,
+    /// The scheduler hooks are here, or with the sampler.
+    wait_hooks: Option<WaitHooks>,
+    wait_sampler: Option<WaitSampler>,
+    wait_status: Arc<Mutex<wait_sampler::Status>>,
+    pub wait_times: Arc<Table<LockKey, Timing>>,
     pub hold_times: Table<LockKey, Timing>,
     pub thread_locks: Table<u32, ThreadLocks>,
     pub hold_stacks: Table<SlotKey, RawStack>,
@@ -109,7 +130,9 @@ pub struct Fallback {
 /// What the tracers' threads use too.
 struct Shared {
     programs: Mutex<Ebpf>,
-    /// Locked separately from `programs`, so that a stuck attach cannot block a look.
+    /// Only where the kernel has links that hold many uprobes.
+    multi: Option<Mutex<multi::MultiPrograms>>,
+    /// Locked separately from `programs`, so that loading one of those does not hold up a look.
     look: Option<Mutex<Iter>>,
     watched: Table<u32, u32>,
     tracing: Table<u32, Tracing>,
@@ -117,6 +140,14 @@ struct Shared {
     /// Only where the kernel has no attach cookies.
     cookies: Option<Table<u32, u64>>,
     costs: std::sync::OnceLock<calibration::Costs>,
+    drained: Mutex<Time>,
+}
+
+impl Shared {
+    /// Whoever has uprobes should do without them for now.
+    fn is_paused(&self) -> bool {
+        suspension::is_pending() || clock::now().saturating_sub(*lock(&self.drained)) > MAX_NEGLECT
+    }
 }
 
 pub enum Event {
@@ -176,6 +207,7 @@ impl Kernel {
     }
 
     pub fn drain(&mut self) -> Vec<Event> {
+        *lock(&self.shared.drained) = clock::now();
         self.logger.flush();
         let mut events = Vec::new();
         while let Some(bytes) = self.events.next() {
@@ -190,6 +222,21 @@ impl Kernel {
             });
         }
         events
+    }
+
+    pub fn counting(&self) -> Counting {
+        lock(&self.wait_status).counting
+    }
+
+    pub fn wait_coverage(&self) -> WaitCoverage {
+        lock(&self.wait_status).coverage
+    }
+
+    fn stop_sampling_waits(&mut self) -> Result<()> {
+        if let Some(sampler) = self.wait_sampler.take() {
+            self.wait_hooks = Some(sampler.stop()?);
+        }
+        Ok(())
     }
 
     pub fn lost(&self, loss: Loss) -> u64 {
@@ -207,6 +254,7 @@ pub const INTERACTIVE: Options = Options {
     wait_source: WaitSource::Sched,
     follow_forks: true,
     budget: Some(0.1),
+    wait_budget: None,
     sample_gap: Duration::from_millis(5),
     small_maps: false,
 };

@@ -1,13 +1,14 @@
 //! One rank's progress probes, which a thread of their own removes at the first sign of progress.
 
-use super::sites::{self, Link, Site, detach};
-use super::{Kernel, Shared, lock, suspension};
+use super::keeper::Lapsed;
+use super::sites::{Site, Uprobes};
+use super::{Kernel, Shared, lock};
 use crate::process::clock;
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use monitor_core::Time;
 use monitor_ebpf::progress::{Meaning, Progress};
 use std::fs::File;
-use std::os::fd::AsRawFd;
+
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -37,6 +38,8 @@ pub struct Status {
 pub struct ProgressProbes {
     batches: Sender<Vec<Point>>,
     status: Arc<Mutex<Status>>,
+    shared: Arc<Shared>,
+    pid: u32,
 }
 
 impl ProgressProbes {
@@ -45,9 +48,17 @@ impl ProgressProbes {
         let (batches, inbox) = mpsc::channel();
         let status = Arc::default();
         let shared = kernel.shared.clone();
-        let worker = Worker { shared, pid, anchor, inbox, status: Arc::clone(&status) };
+        let worker = Worker {
+            shared: shared.clone(),
+            pid,
+            anchor,
+            inbox,
+            status: Arc::clone(&status),
+            sites: Vec::new(),
+            uprobes: None,
+        };
         std::thread::Builder::new().name("attached".into()).spawn(move || worker.run())?;
-        Ok(Self { batches, status })
+        Ok(Self { batches, status, shared, pid })
     }
 
     pub fn add(&self, points: Vec<Point>) {
@@ -59,7 +70,12 @@ impl ProgressProbes {
     }
 
     pub fn status(&self) -> Status {
-        lock(&self.status).clone()
+        // Just after a stop of the monitor, the worker may not know yet what happened during it.
+        let (counts, status) = (self.shared.progress.get(&self.pid), lock(&self.status).clone());
+        match counts.filter(|_| !status.ended) {
+            Some(seen) => Status { seen, ..status },
+            None => Status { armed_at: None, ..status },
+        }
     }
 }
 
@@ -69,55 +85,76 @@ struct Worker {
     anchor: u32,
     inbox: Receiver<Vec<Point>>,
     status: Arc<Mutex<Status>>,
+    /// All that have been asked for.
+    sites: Vec<Site>,
+    /// With how many of them are in place.
+    uprobes: Option<(Uprobes, usize)>,
 }
 
 impl Worker {
-    fn run(self) {
-        let mut links = Vec::new();
-        let failure = self.guard(&mut links).err().map(|error| format!("{error:#}"));
+    fn run(mut self) {
+        let failure = self.guard().err().map(|error| format!("{error:#}"));
         self.shared.progress.remove(&self.pid);
-        {
-            let mut status = lock(&self.status);
-            (status.failure, status.ended) = (failure, true);
-        }
-        detach(links);
+        let mut status = lock(&self.status);
+        (status.failure, status.ended) = (failure, true);
     }
 
-    fn guard(&self, links: &mut Vec<Link>) -> Result<()> {
-        self.shared.progress.insert(&self.pid, &Progress::default())?;
+    fn guard(&mut self) -> Result<()> {
         let mut pause = PAUSES.0;
-        while !self.has_advanced()? {
-            ensure!(!suspension::is_pending(), "the monitor was suspended");
+        while !self.has_advanced() {
             match self.inbox.recv_timeout(pause) {
                 Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) => pause = PAUSES.1.min(pause * 2),
                 Ok(points) => {
-                    for point in points {
-                        links.push(self.attach(&point)?);
-                        if self.has_advanced()? {
-                            return Ok(());
-                        }
-                    }
-                    let mut status = lock(&self.status);
-                    status.pending_batches -= 1;
-                    status.armed_at = (status.pending_batches == 0).then(clock::now);
+                    self.sites.extend(points.into_iter().map(site));
+                    lock(&self.status).pending_batches -= 1;
                     pause = PAUSES.0;
                 }
+            }
+            match self.arm() {
+                // They are placed again, and the time without progress counts from then.
+                Err(error) if error.is::<Lapsed>() => {
+                    lock(&self.status).armed_at = None;
+                    self.uprobes = None;
+                }
+                outcome => outcome?,
             }
         }
         Ok(())
     }
 
-    fn has_advanced(&self) -> Result<bool> {
-        let seen = self.shared.progress.get(&self.pid).context("the probes' counts were lost")?;
-        lock(&self.status).seen = seen;
-        Ok(seen.advances > 0)
+    fn arm(&mut self) -> Result<()> {
+        anyhow::ensure!(!self.shared.is_paused(), Lapsed);
+        if self.uprobes.is_none() {
+            self.shared.progress.insert(&self.pid, &Progress::default())?;
+            let uprobes =
+                Uprobes::open(&self.shared, self.pid, self.anchor, &self.shared.progress)?;
+            self.uprobes = Some((uprobes, 0));
+        }
+        while !self.has_advanced()
+            && let Some((uprobes, placed)) = &mut self.uprobes
+        {
+            let rest = &self.sites[*placed..];
+            if rest.is_empty() {
+                uprobes.renew()?;
+                let mut status = lock(&self.status);
+                status.armed_at = (status.pending_batches == 0)
+                    .then(|| status.armed_at.unwrap_or_else(clock::now));
+                break;
+            }
+            let count = if uprobes.attaches_many_at_once() { rest.len() } else { 1 };
+            uprobes.attach(&self.shared, &rest[..count])?;
+            *placed += count;
+        }
+        Ok(())
     }
 
-    fn attach(&self, point: &Point) -> Result<Link> {
-        let path = format!("/proc/self/fd/{}", point.file.as_raw_fd());
-        let cookie = zerocopy::transmute!(point.meaning);
-        let site = Site { program: PROGRAM, file: path.as_ref(), offset: point.offset, cookie };
-        sites::attach(&self.shared, site, self.anchor)
+    fn has_advanced(&self) -> bool {
+        let counts = self.shared.progress.get(&self.pid).filter(|_| self.uprobes.is_some());
+        counts.inspect(|seen| lock(&self.status).seen = *seen).is_some_and(|seen| seen.advances > 0)
     }
+}
+
+fn site(Point { file, offset, meaning }: Point) -> Site {
+    Site { program: PROGRAM, file, offset, cookie: zerocopy::transmute!(meaning) }
 }

@@ -3,16 +3,15 @@
 //! A vendor's kernel may load them and yet give them other data. These run before anything else is
 //! watched, and leave nothing in the maps.
 
-use super::sites::{attach_hold_probe, detach};
+use super::sites::{Site, Uprobes};
 use super::{Event, Kernel};
-use crate::process::address_space::AddressSpace;
-use crate::process::memory::Memory;
+
 use crate::process::{clock, table};
 use anyhow::{Context, Result, ensure};
 use monitor_ebpf::events::kind;
 use monitor_ebpf::futex::{PRIVATE, WAIT};
 use monitor_ebpf::glibc::mutex;
-use monitor_ebpf::holds::{Cookie, Tracing, action};
+use monitor_ebpf::holds::Tracing;
 use monitor_ebpf::tasks::LockKey;
 use rustix::thread::{futex, gettid};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -119,17 +118,13 @@ pub fn uprobe(kernel: &Kernel) -> Result<()> {
     const COST: u32 = 12345;
     let (pid, shared) = (std::process::id(), &kernel.shared);
     let function: extern "C" fn() = super::calibration::stepped;
-    let address = function as usize as u64;
-    let space = AddressSpace::read(Memory { pid, tid: pid })?;
-    let code = space.mapping(address).context("the monitor's own code is not mapped")?;
-    let cookie = Cookie { action: action::LOCK_SET, detail: 0, stack_bytes: 0, cost: COST };
-    let offset = address - code.start + code.offset;
-    let link = attach_hold_probe(shared, "/proc/self/exe".as_ref(), offset, pid, cookie)?;
+    let mut uprobes = Uprobes::open(shared, pid, pid, &shared.tracing)?;
+    uprobes.attach(shared, &[Site::in_monitor(function, COST)?])?;
     shared.tracing.insert(&pid, &Tracing::new_zeroed())?;
     std::hint::black_box(function)();
     let charged = shared.tracing.get(&pid).map(|tracing| tracing.cost);
     shared.tracing.remove(&pid);
-    detach(vec![link]);
+    drop(uprobes);
     ensure!(charged == Some(COST.into()), "a probe on a function of our own missed its call");
     Ok(())
 }

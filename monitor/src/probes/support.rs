@@ -58,7 +58,12 @@ pub fn attach_cookies() -> Result<()> {
 /// Whether one can really be attached shows only when that is tried.
 pub fn uprobes() -> Result<()> {
     Feature::Uprobes.allowed()?;
-    std::fs::metadata(UPROBE_SOURCE).map(drop).context(UPROBE_SOURCE)
+    uprobe_source().map(drop).context(UPROBE_SOURCE)
+}
+
+/// The number by which perf events know uprobes.
+pub fn uprobe_source() -> std::io::Result<u32> {
+    std::fs::read_to_string(UPROBE_SOURCE)?.trim().parse().map_err(std::io::Error::other)
 }
 
 fn helper(program: ProgramType, helper: BpfHelper) -> Result<()> {

@@ -3,22 +3,22 @@
 //! Attaching can block on the target's mmap lock, which is another reason for the thread.
 
 use super::budget::Budget;
-use super::sites::{Link, detach};
-use super::{Kernel, Shared, calibration, lock, sites, suspension};
+use super::keeper::Lapsed;
+use super::sites::{Site, Uprobes};
+use super::{Kernel, Shared, calibration, lock};
 use crate::process::clock;
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use monitor_ebpf::holds::{Cookie, LOCK_SETS, LockSet, Tracing};
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// How often the cost is checked.
 const TICK: Duration = Duration::from_millis(10);
-/// How many of a plan's last points take nearly all the hits: the plain lock and unlock calls.
-const OFTEN_HIT: usize = 7;
+/// A sweep locks the memory map of every process that has the probed files mapped.
+const SWEEP_GAP: Duration = Duration::from_secs(2);
 
 /// A file's device and inode, and an offset in it.
 type Place = (u64, u64, u64);
@@ -61,7 +61,9 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn start(kernel: &Kernel, pid: u32, plan: Plan) -> Result<Self> {
+    pub fn start(kernel: &mut Kernel, pid: u32, plan: Plan) -> Result<Self> {
+        // A hold is dated by the end of the wait before it, so no wait may be missed.
+        kernel.stop_sampling_waits()?;
         let shared = kernel.shared.clone();
         if shared.costs.get().is_none() {
             let _ = shared.costs.set(calibration::measure(&shared)?);
@@ -75,7 +77,9 @@ impl Tracer {
             inbox,
             status: Arc::clone(&status),
             budget: kernel.options.budget.map(Budget::new),
-            links: Vec::new(),
+            uprobes: None,
+            places: Vec::new(),
+            swept: (None, 0),
             charged: (Instant::now(), 0),
         };
         std::thread::Builder::new().name("tracer".into()).spawn(move || worker.run())?;
@@ -99,7 +103,10 @@ struct Worker {
     inbox: Receiver<Plan>,
     status: Arc<Mutex<Status>>,
     budget: Option<Budget>,
-    links: Vec<(Place, Link)>,
+    uprobes: Option<Uprobes>,
+    places: Vec<Place>,
+    /// When the children's breakpoints were last removed, and the kernel's count of forks then.
+    swept: (Option<Instant>, u64),
     /// When the budget was last charged, and the kernel's count of the cost then.
     charged: (Instant, u64),
 }
@@ -115,33 +122,18 @@ impl Worker {
     }
 
     fn trace(&mut self) -> Result<()> {
-        self.attach()?;
-        let mut resume_at = None;
+        let (mut resume_at, mut is_replanned) = (None, true);
         loop {
-            lock(&self.status).started = true;
-            let timeout = if self.budget.is_some() { TICK } else { TICK * 25 };
-            let replanned = match self.inbox.recv_timeout(timeout) {
-                Ok(plan) => Some(plan),
-                Err(RecvTimeoutError::Timeout) => None,
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            let is_paused = self.shared.is_paused();
+            let is_due = !is_paused && resume_at.map_or(is_replanned, |at| Instant::now() >= at);
+            let attached = if is_due { self.attach() } else { Ok(()) };
+            resume_at = resume_at.filter(|_| !is_due);
+            let has_lapsed = match attached.and_then(|()| Ok(self.maintain()?)) {
+                Err(error) if !error.is::<Lapsed>() => return Err(error),
+                outcome => outcome.is_err(),
             };
-            self.charge();
-            let changed = replanned.is_some();
-            if let Some(plan) = replanned {
-                let kept = |place: &Place| plan.points.iter().any(|point| point.place == *place);
-                if plan.anchor != self.plan.anchor
-                    || !self.links.iter().all(|(place, _)| kept(place))
-                {
-                    self.detach();
-                }
-                self.plan = plan;
-            }
-            let is_suspending = suspension::is_pending();
-            let must_leave = is_suspending || self.budget.as_ref().is_some_and(Budget::is_spent);
-            if !is_suspending && resume_at.map_or(changed, |at| Instant::now() >= at) {
-                resume_at = None;
-                self.attach()?;
-            } else if resume_at.is_none() && must_leave {
+            let is_spent = self.budget.as_ref().is_some_and(Budget::is_spent);
+            if resume_at.is_none() && (has_lapsed || is_paused || is_spent) {
                 self.detach();
                 self.charge();
                 let gap = self.budget.as_ref().map_or(Duration::ZERO, Budget::time_to_refill);
@@ -149,59 +141,85 @@ impl Worker {
                     Some(Instant::now().checked_add(gap).context("the budget is too small")?);
                 lock(&self.status).gaps += 1;
             }
+            lock(&self.status).started = true;
+
+            let timeout = if self.budget.is_some() { TICK } else { TICK * 25 };
+            is_replanned = match self.inbox.recv_timeout(timeout) {
+                Ok(plan) => self.adopt(plan),
+                Err(RecvTimeoutError::Timeout) => false,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            };
+            self.charge();
         }
+    }
+
+    fn adopt(&mut self, plan: Plan) -> bool {
+        let is_kept = |place: &Place| plan.points.iter().any(|point| point.place == *place);
+        if plan.anchor != self.plan.anchor || !self.places.iter().all(is_kept) {
+            self.detach();
+        }
+        self.plan = plan;
+        true
     }
 
     /// Holds are recorded only once every probe is in place, or a lock could be seen taken and
     /// its release missed.
     fn attach(&mut self) -> Result<()> {
         let costs = *self.shared.costs.get().context("the probes' cost was not measured")?;
-        let is_attached =
-            |point: &&Point| self.links.iter().any(|(place, _)| *place == point.place);
-        let missing: Vec<Point> =
-            self.plan.points.iter().filter(|it| !is_attached(it)).cloned().collect();
+        let missing =
+            self.plan.points.iter().filter(|it| !self.places.contains(&it.place)).collect_vec();
         if missing.is_empty() {
             let epoch = self.shared.tracing.get(&self.pid).map_or(0, |tracing| tracing.epoch);
             return self.publish(epoch);
         }
         self.publish(0)?;
-        for point in missing {
+        let site = |point: &&Point| {
             let cost = if point.emulated { costs.emulated } else { costs.stepped };
-            let path = format!("/proc/self/fd/{}", point.file.as_raw_fd());
-            let cookie = Cookie { cost, ..point.cookie };
-            let link = sites::attach_hold_probe(
+            Site::for_holds(point.file.clone(), point.place.2, Cookie { cost, ..point.cookie })
+        };
+        let uprobes = match &mut self.uprobes {
+            Some(uprobes) => uprobes,
+            none => none.insert(Uprobes::open(
                 &self.shared,
-                Path::new(&path),
-                point.place.2,
+                self.pid,
                 self.plan.anchor,
-                cookie,
-            )?;
-            self.links.push((point.place, link));
-        }
+                &self.shared.tracing,
+            )?),
+        };
+        uprobes.attach(&self.shared, &missing.iter().map(site).collect_vec())?;
+        self.places.extend(missing.iter().map(|point| point.place));
         self.publish(clock::now().as_nanos() as u64)
+    }
+
+    /// Keeps the probes in the process, and out of its children.
+    fn maintain(&mut self) -> Result<(), Lapsed> {
+        let Some(uprobes) = &mut self.uprobes else { return Ok(()) };
+        let forks = self.shared.tracing.get(&self.pid).ok_or(Lapsed)?.forks;
+        let (swept_at, swept_forks) = self.swept;
+        if forks != swept_forks && swept_at.is_none_or(|at| at.elapsed() > SWEEP_GAP) {
+            self.swept = (Some(Instant::now()), forks);
+            uprobes.sweep()?;
+        }
+        uprobes.renew()
     }
 
     fn detach(&mut self) {
         if self.publish(0).is_err() {
             self.shared.tracing.remove(&self.pid);
         }
-        // The kernel removes uprobes one at a time, so remove the most often hit first.
-        self.links
-            .sort_by_key(|(place, _)| self.plan.points.iter().position(|it| it.place == *place));
-        for _ in 0..OFTEN_HIT {
-            self.links.pop();
-        }
-        detach(self.links.drain(..).map(|(_, link)| link).collect());
+        self.uprobes = None;
+        self.places.clear();
     }
 
     fn publish(&self, epoch: u64) -> Result<()> {
         let mut sets = [LockSet { address: 0, count: 0, by_pointer: 0 }; LOCK_SETS];
         sets.iter_mut().zip(&self.plan.sets).for_each(|(slot, set)| *slot = *set);
         let (request_type_offset, request_user_offset) = self.plan.request_offsets;
-        let cost = self.shared.tracing.get(&self.pid).map_or(0, |tracing| tracing.cost);
+        let (cost, forks) =
+            self.shared.tracing.get(&self.pid).map_or((0, 0), |it| (it.cost, it.forks));
         let anchor = self.plan.anchor;
         let tracing =
-            Tracing { epoch, cost, anchor, request_type_offset, request_user_offset, sets };
+            Tracing { epoch, cost, forks, anchor, request_type_offset, request_user_offset, sets };
         self.shared.tracing.insert(&self.pid, &tracing)
     }
 
@@ -214,7 +232,7 @@ impl Worker {
         }
         let mut status = lock(&self.status);
         status.cost += cost;
-        if self.links.is_empty() {
+        if self.places.is_empty() {
             status.detached += elapsed;
         }
     }

@@ -105,13 +105,27 @@ pub fn from_proc(pid: u32) -> Vec<Reading> {
     table::tids(pid).chunks(BATCH).flat_map(read_batch).collect()
 }
 
+/// Whether a thread is still in the sleep that it was in after so many context switches.
+pub fn sleeps_on(id: ThreadId, switches: u64) -> bool {
+    let Ok(status) = read_text(format!("/proc/{}/task/{}/status", id.pid, id.tid)) else {
+        return false;
+    };
+    field(&status, "State").is_some_and(|state| state.starts_with('S'))
+        && switch_counts(&status).is_some_and(|(_, now)| now == switches)
+}
+
+/// Those to sleep, and all.
+fn switch_counts(status: &str) -> Option<(u64, u64)> {
+    let count = |name| field(status, name)?.parse::<u64>().ok();
+    let sleeps = count("voluntary_ctxt_switches")?;
+    Some((sleeps, sleeps + count("nonvoluntary_ctxt_switches")?))
+}
+
 fn one_from_proc(id: ThreadId, with_call: bool) -> Option<Reading> {
     let file = |name: &str| read_text(format!("/proc/{}/task/{}/{name}", id.pid, id.tid)).ok();
     // The counts come first: if the next reading finds them unchanged, all that follows was stable.
     let status = file("status")?;
-    let count = |name| field(&status, name)?.parse::<u64>().ok();
-    let sleeps = count("voluntary_ctxt_switches")?;
-    let switches = sleeps + count("nonvoluntary_ctxt_switches")?;
+    let (sleeps, switches) = switch_counts(&status)?;
     let stat = table::stat(id.tid)?;
     let sched = file("sched").unwrap_or_default();
     let call = with_call.then(|| file("syscall")).flatten().unwrap_or_default();

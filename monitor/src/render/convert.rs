@@ -99,7 +99,7 @@ structs! {
     }
     Ranking { recorded_seconds, uprobe_seconds, timeline_step_seconds; locks, blame, waiters, holds }
     LockRow {
-        pid, waits, wait_seconds, housekeeping_share, p50_seconds, p99_seconds, max_seconds,
+        pid, waits, wait_seconds, estimated, housekeeping_share, p50_seconds, p99_seconds, max_seconds,
         max_queue, last_owner, holds, hold_seconds, hold_p50_seconds, hold_p99_seconds,
         hold_max_seconds, wait_histogram, wait_timeline;
         label

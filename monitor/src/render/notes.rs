@@ -115,6 +115,7 @@ pub fn sentence(note: &Note) -> String {
             words::duration(*detached),
             words::count(*gaps as usize, "gap"),
         ),
+        Note::TimedWaitUnproven => "Waits are sampled, to stay within --wait-budget. A long hold can then be missed if its holder keeps running and all its waiters keep timing out; `monitor record` sees every release.".into(),
         Note::Dropped { what, count } => {
             let what = match what {
                 Dropped::Events => "sampled stacks and other events: the ring buffer was full",

@@ -71,10 +71,10 @@ fn lock_table(ranking: &Ranking, recorded: &str) -> Vec<String> {
         format!("  {}  {name}", cells.format(" "))
     };
     let header = ["waited", "waits", "p50", "p99", "longest", "queue", "held", "holds", "longest"];
-    let mut lines = vec![
-        format!("Locks, over {recorded} (waits still under way are not counted)"),
-        line(header.map(String::from), "lock"),
-    ];
+    let is_sampled = ranking.locks.iter().any(|it| it.estimated && !it.label.kind.is_python());
+    let unfinished = if is_sampled { "" } else { " (waits still under way are not counted)" };
+    let mut lines =
+        vec![format!("Locks, over {recorded}{unfinished}"), line(header.map(String::from), "lock")];
     let ranked =
         ranking.locks.iter().sorted_by(|a, b| b.delay_seconds().total_cmp(&a.delay_seconds()));
     lines.extend(ranked.take(MAX_ROWS).map(|lock| {
@@ -90,14 +90,19 @@ fn lock_table(ranking: &Ranking, recorded: &str) -> Vec<String> {
             if lock.holds > 0 { lock.holds.to_string() } else { "-".into() },
             time(lock.hold_max_seconds),
         ];
-        match lock.housekeeping_share * 100.0 {
-            _ if lock.label.kind.is_python() => {
-                line(cells, &format!("{} (estimated)", lock.label.name))
-            }
-            0.0 => line(cells, &lock.label.name),
-            percent => line(cells, &format!("{} ({percent:.0}% housekeeping)", lock.label.name)),
+        let remarks = [
+            (lock.estimated || lock.label.kind.is_python()).then(|| "estimated".into()),
+            (lock.housekeeping_share > 0.0)
+                .then(|| format!("{:.0}% housekeeping", lock.housekeeping_share * 100.0)),
+        ];
+        match remarks.into_iter().flatten().join(", ").as_str() {
+            "" => line(cells, &lock.label.name),
+            remarks => line(cells, &format!("{} ({remarks})", lock.label.name)),
         }
     }));
+    if is_sampled {
+        lines.push("  Waits were sampled, to stay within --wait-budget. For exact figures, use `monitor record` without one.".into());
+    }
     let housekeeping: f64 =
         ranking.locks.iter().map(|it| it.wait_seconds - it.delay_seconds()).sum();
     if housekeeping > 0.0 {

@@ -6,7 +6,6 @@
 mod client;
 mod helper;
 mod protocol;
-mod wire;
 
 pub use self::client::{Symbols, regular_file};
 pub use self::helper::{DECODES_FUNCTIONS, serve};

@@ -34,6 +34,7 @@ fn the_helper_is_confined_and_ends_with_its_owner() {
         let ids = [status.ruid, status.euid, status.suid, status.rgid, status.egid, status.sgid];
         assert_eq!(ids, [65534; 6], "this test needs root");
         assert_eq!((status.groups.len(), status.capprm, status.nonewprivs), (0, 0, Some(1)));
+        assert_eq!(status.seccomp, Some(libc::SECCOMP_MODE_FILTER));
     }
     assert_eq!(process.stat().unwrap().pgrp, pid);
     assert!(program.shell(&format!("grep address /proc/{pid}/limits")).contains("8589934592"));

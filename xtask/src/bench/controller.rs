@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use lockmon_tests::{Daemon, Lab, Slurm};
 use xshell::Shell;
 
+use super::ratio::Ratio;
 use super::spread::Spread;
 use super::usage::{self, Load, Usage};
 
@@ -28,16 +29,27 @@ pub fn throughput(_: &Shell) -> Result<()> {
         }
     }
     println!("  bare   {} s", Spread::of(&bare));
-    // Apart from the rounds, because timing a program costs about as much as running it.
-    let _timing = usage::time_programs()?;
     for (times, level) in watched.iter().zip(LEVELS) {
-        println!("  {level}  {} times bare", Spread::of_ratios(times, &bare));
-        if let (_, Some(Load { processes, programs, runs_a_second })) = serve(Some(level))? {
-            println!(
-                "         of one core: kernel programs {programs:.2}% ({runs_a_second:.0} runs a \
-                 second), the daemon {processes:.2}%"
-            );
-        }
+        println!("  {level}  {} times bare", Ratio::of(times, &bare));
+    }
+    Ok(())
+}
+
+/// Apart from `throughput`, because timing a program costs about as much as running it.
+pub fn share(_: &Shell) -> Result<()> {
+    println!("what the daemon uses while clients keep every core busy with slurmctld");
+    let (_timing, cores) = (usage::time_programs()?, std::thread::available_parallelism()?.get());
+    for level in LEVELS {
+        let loads = (0..3).filter_map(|_| serve(Some(level)).map(|it| it.1).transpose());
+        let loads: Vec<Load> = loads.collect::<Result<_>>()?;
+        let spread = |of: &dyn Fn(&Load) -> f64| Spread::of(&Vec::from_iter(loads.iter().map(of)));
+        println!(
+            "  {level}  {}% of the machine. Of one core: the daemon {}%, kernel programs {}% in {:.0} runs a second",
+            spread(&|it| (it.processes + it.programs) / cores as f64),
+            spread(&|it| it.processes),
+            spread(&|it| it.programs),
+            spread(&|it| it.runs_a_second).median,
+        );
     }
     Ok(())
 }

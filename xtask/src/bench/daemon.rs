@@ -56,6 +56,31 @@ pub fn scale(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+pub fn login_node(sh: &Shell) -> Result<()> {
+    println!("an idle Slurm among 2,000 mostly idle processes");
+    let lab = Lab::exclusive();
+    let slurm = Slurm::start_in(&lab, Namespace::with_own_pids(&lab), Default::default());
+    let logins =
+        lab.start(slurm.namespace.command("").arg(build::artifact(sh, "logins")).arg("2000"));
+    logins.wait_for_line("populated");
+    lab.sh.write_file("all.toml", "[[target]]\nname = 'logins'\nexecutable = '*/logins'")?;
+    for (what, options, watched) in
+        [("the scheduler", "", 3.0), ("all of them", "--config=all.toml", 2003.0)]
+    {
+        println!("  watching {what}");
+        let daemon =
+            Daemon::searching(&lab, &slurm.namespace, &format!("--long-hold=5s {options}"));
+        daemon.wait_for_series("lockmon_target_processes{", |count| count >= watched);
+        sleep(Duration::from_secs(10));
+        print_usage(slurm.namespace.outer_pid(&daemon.process))?;
+        ensure!(
+            Daemon::total(&daemon.metrics(), "lockmon_findings{") == Some(0.0),
+            "a false finding"
+        );
+    }
+    Ok(())
+}
+
 fn watched_crowd<'a>(sh: &Shell, lab: &'a Lab, size: [&str; 3]) -> (Process, Daemon<'a>) {
     let crowd = lab.start(lab.sh.cmd(build::artifact(sh, "crowd")).args(size));
     let daemon = Daemon::start(lab, crowd.pid(), "");

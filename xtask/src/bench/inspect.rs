@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use lockmon_tests::{Component, Lab, Process, Slurm, Subject, python};
 use xshell::{Cmd, Shell, cmd};
 
+use super::ratio::Ratio;
 use super::spread::Spread;
 use crate::build;
 
@@ -33,7 +34,7 @@ pub fn stall(_: &Shell) -> Result<()> {
         }
     }
     for ((name, _), each) in tools.iter().zip(&times) {
-        let ratio = Spread::of_ratios(each, &times[1]);
+        let ratio = Ratio::of(each, &times[1]);
         println!("  {name:<20}{:>8.1} ms  {ratio} times eu-stack", Spread::of(each).median);
     }
     Ok(())
@@ -54,7 +55,7 @@ pub fn threads(sh: &Shell) -> Result<()> {
     for ((threads, _), times) in crowds.iter().zip(&times) {
         println!("  {threads:>6} threads  {} ms", Spread::of(times));
     }
-    println!("  the second takes {} times the first", Spread::of_ratios(&times[1], &times[0]));
+    println!("  the second takes {} times the first", Ratio::of(&times[1], &times[0]));
     Ok(())
 }
 
@@ -81,7 +82,7 @@ pub fn descriptors(_: &Shell) -> Result<()> {
         );
         times.push(each);
     }
-    println!("  the second takes {} times the first", Spread::of_ratios(&times[1], &times[0]));
+    println!("  the second takes {} times the first", Ratio::of(&times[1], &times[0]));
     Ok(())
 }
 
@@ -102,7 +103,7 @@ pub fn python(_: &Shell) -> Result<()> {
         }
     }
     for ((name, _), each) in tools.iter().zip(&times) {
-        let ratio = Spread::of_ratios(each, &times[1]);
+        let ratio = Ratio::of(each, &times[1]);
         println!("  {name:<22}{:>8.1} ms  {ratio} times py-spy", Spread::of(each).median);
     }
     Ok(())

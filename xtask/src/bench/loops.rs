@@ -1,12 +1,14 @@
 //! What watching costs a tight loop.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use xshell::Shell;
 
-use super::spread::Spread;
+use super::pairs::{Pairs, Rounds};
 use super::watcher::Watcher;
 use crate::build;
 use crate::running::Running;
+
+const WARM_UP: f64 = 0.2;
 
 struct Benchmark {
     name: &'static str,
@@ -15,11 +17,13 @@ struct Benchmark {
     work: &'static str,
     /// Whether the watcher watches another, idle process.
     bystander: bool,
+    /// For watchers other than the default daemon, whose ratio is resolved to 1%.
     rounds: usize,
     watchers: &'static [Watcher],
 }
 
 const WAIT_SOURCES: &[Watcher] = &[
+    Watcher::DAEMON,
     Watcher::Monitor("record --probes waits --wait-source sched"),
     Watcher::Monitor("record --probes waits --wait-source futex"),
 ];
@@ -39,7 +43,7 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "contend 1",
         bystander: false,
         rounds: 9,
-        watchers: &[Watcher::DAEMON, Watcher::BpftraceWaits],
+        watchers: &[Watcher::DAEMON, Watcher::Monitor("record"), Watcher::BpftraceWaits],
     },
     Benchmark {
         name: "handoff",
@@ -47,7 +51,7 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "handoff 1",
         bystander: false,
         rounds: 9,
-        watchers: &[Watcher::DAEMON, Watcher::BpftraceWaits],
+        watchers: &[Watcher::DAEMON, Watcher::Monitor("record"), Watcher::BpftraceWaits],
     },
     Benchmark {
         name: "bystander-syscall",
@@ -90,46 +94,38 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 pub fn measure(sh: &Shell, filter: &str) -> Result<()> {
     for benchmark in BENCHMARKS.iter().filter(|benchmark| benchmark.name.contains(filter)) {
         println!("\n{}: {}", benchmark.name, benchmark.about);
-        let mut bare = Vec::new();
-        let mut watched = vec![Vec::new(); benchmark.watchers.len()];
-        for _ in 0..benchmark.rounds {
-            bare.push(benchmark.nanoseconds(sh, None)?);
-            for (times, watcher) in watched.iter_mut().zip(benchmark.watchers) {
-                times.push(benchmark.nanoseconds(sh, Some(watcher))?);
-            }
+        for watcher in benchmark.watchers {
+            let rounds = if *watcher == Watcher::DAEMON {
+                Rounds::Resolving
+            } else {
+                Rounds::Exactly(benchmark.rounds)
+            };
+            Pairs::measure(rounds, |order| benchmark.pair(sh, watcher, order))?
+                .print(watcher.name(), "ns");
         }
-        benchmark.print(&bare, &watched);
     }
     Ok(())
 }
 
 impl Benchmark {
-    fn nanoseconds(&self, sh: &Shell, watcher: Option<&Watcher>) -> Result<f64> {
+    /// Both run in one process, whose layout in memory would otherwise add to the noise.
+    fn pair(&self, sh: &Shell, watcher: &Watcher, order: [bool; 2]) -> Result<[f64; 2]> {
         let (mut worker, idler) = (start_workload(sh)?, start_workload(sh)?);
         let target = if self.bystander { idler.pid() } else { worker.pid() };
-        let watching = watcher.map(|watcher| watcher.start(sh, &target)).transpose()?;
-        worker.send_line(self.work)?;
-        let nanoseconds = worker.wait_for("nanoseconds")?.parse()?;
-        if let Some(mut watching) = watching {
-            ensure!(watching.is_alive()?, "the watcher ended during `{}`", self.name);
-        }
-        Ok(nanoseconds)
-    }
-
-    fn print(&self, bare: &[f64], watched: &[Vec<f64>]) {
-        println!("  {:<44}{:>10.1} ns", "bare", Spread::of(bare).median);
-        for (watcher, times) in self.watchers.iter().zip(watched) {
-            let (median, ratio) = (Spread::of(times).median, Spread::of_ratios(times, bare));
-            println!("  {:<44}{median:>10.1} ns  {ratio} times bare", watcher.name());
-        }
-        if let [first, second] = watched {
-            let added = |times: &[f64]| Spread::of(times).median - Spread::of(bare).median;
-            println!("  the second costs {} times the first", Spread::of_ratios(second, first));
-            println!(
-                "  the first adds {:.2} of what the second adds",
-                added(first) / added(second)
-            );
-        }
+        let (name, _) = self.work.split_once(' ').unwrap_or_default();
+        let mut nanoseconds = |is_watched: bool| {
+            let watching = is_watched.then(|| watcher.start(sh, &target)).transpose()?;
+            // A daemon reads the symbols once in a process's life.
+            if *watcher == Watcher::DAEMON {
+                worker.send_line(&format!("{name} {WARM_UP}"))?;
+                worker.wait_for("nanoseconds")?;
+            }
+            worker.send_line(self.work)?;
+            let nanoseconds = worker.wait_for("nanoseconds")?.parse()?;
+            watching.map(|it| watcher.stop(it)).transpose()?;
+            anyhow::Ok(nanoseconds)
+        };
+        Ok([nanoseconds(order[0])?, nanoseconds(order[1])?])
     }
 }
 

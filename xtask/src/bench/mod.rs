@@ -1,13 +1,16 @@
 //! What watching costs, as ratios to the same work unwatched.
 //!
-//! Each round measures the bare work and then each watcher, so that drift in the machine's speed
-//! falls on both sides of a ratio.
+//! The bare work and the watched are measured in turn, so that drift in the machine's speed falls on
+//! both sides of a ratio.
 
 mod controller;
 mod daemon;
 mod inspect;
 mod loops;
 mod mpi;
+mod pairs;
+mod probes;
+mod ratio;
 mod sent_on;
 mod spread;
 mod top;
@@ -40,7 +43,10 @@ const DEBIAN_PACKAGES: &[&str] = &[
 type Benchmark = fn(&Shell) -> Result<()>;
 
 /// Those that are set up as the end-to-end tests are.
-const ON_LABS: [(&str, Benchmark); 10] = [
+const ON_LABS: [(&str, Benchmark); 14] = [
+    ("wait-estimate", probes::estimate),
+    ("uprobe-exit", probes::exit),
+    ("slurm-share", controller::share),
     ("slurm-throughput", controller::throughput),
     ("inspect-stall", inspect::stall),
     ("inspect-threads", inspect::threads),
@@ -51,6 +57,7 @@ const ON_LABS: [(&str, Benchmark); 10] = [
     ("daemon-latency", daemon::latency),
     ("daemon-idle", daemon::idle),
     ("daemon-scale", daemon::scale),
+    ("daemon-login-node", daemon::login_node),
 ];
 
 pub fn run(sh: &Shell, filter: Option<String>) -> Result<()> {
@@ -64,9 +71,14 @@ pub fn run(sh: &Shell, filter: Option<String>) -> Result<()> {
     if "inspect-python".contains(&filter) {
         components::install_missing(sh, &[Component::PySpy])?;
     }
-    build::run(sh)?;
+    // The figures are those of the binary that ships.
+    let monitor = build::static_binary(sh)?;
+    sh.create_dir(build::artifact(sh, ""))?;
+    sh.remove_path(build::artifact(sh, "monitor"))?;
+    sh.copy_file(monitor, build::artifact(sh, "monitor"))?;
     build::compile_c(sh, "xtask/programs/workload.c", "workload")?;
     build::compile_c(sh, "xtask/programs/crowd.c", "crowd")?;
+    build::compile_c(sh, "xtask/programs/logins.c", "logins")?;
     mpi::prepare(sh)?;
     top::prepare(sh)?;
     // The workload loads its own copy of libc, so no uprobe can touch another process.
@@ -74,13 +86,18 @@ pub fn run(sh: &Shell, filter: Option<String>) -> Result<()> {
     let folder = sh.create_dir(build::artifact(sh, "workload-libc"))?;
     sh.copy_file(libc, folder)?;
 
-    let target = sh.var("CARGO_TARGET_DIR").map(|folder| format!("CARGO_TARGET_DIR={folder}"));
-    let xtask = root::command(sh, "env").args(target).arg(std::env::current_exe()?);
+    let kept = ["CARGO_TARGET_DIR", "BENCH_SECONDS"]
+        .map(|name| sh.var(name).map(|value| format!("{name}={value}")));
+    let xtask =
+        root::command(sh, "env").args(kept.into_iter().flatten()).arg(std::env::current_exe()?);
     Ok(xtask.args(["measure", &filter]).quiet().run()?)
 }
 
 pub fn measure(sh: &Shell, filter: &str) -> Result<()> {
-    println!("Median (least to most) over the rounds, on {}.", cmd!(sh, "uname -srm").read()?);
+    println!(
+        "Median (least to most), and ratio [95% confidence interval], on {}.",
+        cmd!(sh, "uname -srm").read()?
+    );
     loops::measure(sh, filter)?;
     for (name, benchmark) in ON_LABS.iter().filter(|(name, _)| name.contains(filter)) {
         print!("\n{name}: ");

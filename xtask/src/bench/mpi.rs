@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
+use super::pairs::{Pairs, Rounds};
 use super::spread::Spread;
 use super::watcher::Watcher;
 use crate::build;
@@ -45,21 +46,19 @@ fn ping_pong(sh: &Shell, mut job: Running, pids: &str) -> Result<()> {
         job.send_line("1.5")?;
         Ok(job.wait_for("nanoseconds")?.parse()?)
     };
-    let (mut bare, mut watched) = (Vec::new(), [Vec::new(), Vec::new()]);
-    for _ in 0..ROUNDS {
-        bare.push(time()?);
-        for (times, daemon) in watched.iter_mut().zip(&DAEMONS) {
-            let mut watching = daemon.start(sh, pids)?;
+    for daemon in &DAEMONS {
+        let mut nanoseconds = |is_watched: bool| {
+            let watching = is_watched.then(|| daemon.start(sh, pids)).transpose()?;
             // Reading the symbols happens once in a job's life.
-            std::thread::sleep(std::time::Duration::from_secs(1));
-            times.push(time()?);
-            ensure!(watching.is_alive()?, "the daemon ended during the ping-pong");
-        }
-    }
-    println!("  {:<56}{:>10.1} ns", "bare", Spread::of(&bare).median);
-    for (times, daemon) in watched.iter().zip(&DAEMONS) {
-        let (median, ratio) = (Spread::of(times).median, Spread::of_ratios(times, &bare));
-        println!("  {:<56}{median:>10.1} ns  {ratio} times bare", daemon.name());
+            std::thread::sleep(std::time::Duration::from_secs(is_watched.into()));
+            let nanoseconds = time()?;
+            watching.map(|it| daemon.stop(it)).transpose()?;
+            anyhow::Ok(nanoseconds)
+        };
+        let rounds =
+            if *daemon == Watcher::DAEMON { Rounds::Resolving } else { Rounds::Exactly(ROUNDS) };
+        Pairs::measure(rounds, |[first, second]| Ok([nanoseconds(first)?, nanoseconds(second)?]))?
+            .print(daemon.name(), "ns");
     }
     stop(job)
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use super::inspect::{deadlocked_crowd, milliseconds};
+use super::ratio::Ratio;
 use super::spread::Spread;
 use crate::build;
 
@@ -34,7 +35,7 @@ pub fn core(sh: &Shell) -> Result<()> {
         }
     }
     for ((name, _), each) in tools.iter().zip(&times) {
-        let ratio = Spread::of_ratios(each, &times[1]);
+        let ratio = Ratio::of(each, &times[1]);
         println!("  {name:<20}{:>8.1} ms  {ratio} times gdb", Spread::of(each).median);
     }
     let timed = cmd!(lab.sh, "/usr/bin/time --quiet --format=%M").arg(lab.monitor_path());

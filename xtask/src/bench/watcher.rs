@@ -1,11 +1,12 @@
 //! The tools whose cost is measured.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::build;
 use crate::running::Running;
 
+#[derive(PartialEq)]
 pub enum Watcher {
     /// The monitor, with these arguments.
     Monitor(&'static str),
@@ -36,6 +37,12 @@ impl Watcher {
         })?;
         watcher.wait_for("watching")?;
         Ok(watcher)
+    }
+
+    /// Returns once the probes have gone. The daemon's go with it, and it is slow to stop by itself.
+    pub fn stop(&self, mut watching: Running) -> Result<()> {
+        ensure!(watching.is_alive()?, "`{}` ended too soon", self.name());
+        if *self == Self::DAEMON { Ok(()) } else { watching.interrupt() }
     }
 }
 

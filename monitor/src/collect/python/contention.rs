@@ -44,6 +44,7 @@ pub fn sample(look: &mut Look) {
                 pid: target.process.pid,
                 label,
                 waits: Distribution { total: period * depth, ..Distribution::default() },
+                estimated: true,
                 holds: Distribution::default(),
                 deepest_queue: depth,
                 last_owner: None,

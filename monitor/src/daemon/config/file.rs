@@ -49,6 +49,7 @@ pub struct Section {
     long_hold: Option<Span>,
     stall: Option<Span>,
     budget: Option<Budget>,
+    wait_budget: Option<Budget>,
     follow_forks: Option<bool>,
     #[serde(default)]
     suppress: Vec<String>,
@@ -125,6 +126,7 @@ impl Section {
             long_hold: self.long_hold.as_ref().map(|it| it.0),
             stall: self.stall.as_ref().map(|it| it.0),
             budget: self.budget.as_ref().map(|it| it.0),
+            wait_budget: self.wait_budget.as_ref().map(|it| it.0),
             follow_forks: self.follow_forks,
             suppress: self.suppress.clone(),
             mute: self.mute.clone(),

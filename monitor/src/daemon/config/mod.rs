@@ -42,6 +42,8 @@ pub struct Settings {
     pub stall: Duration,
     /// The share of one core that uprobes may cost each process.
     pub budget: Option<f64>,
+    /// The share of any workload's time that timing waits may take.
+    pub wait_budget: Option<f64>,
     pub follow_forks: bool,
     /// Lock orders to leave out, by the name of a lock or function.
     pub suppress: Vec<String>,
@@ -56,6 +58,7 @@ pub struct Overrides {
     pub long_hold: Option<Duration>,
     pub stall: Option<Duration>,
     pub budget: Option<Option<f64>>,
+    pub wait_budget: Option<Option<f64>>,
     pub follow_forks: Option<bool>,
     pub suppress: Vec<String>,
     pub mute: Option<Vec<Kind>>,
@@ -141,6 +144,7 @@ impl Default for Settings {
             long_hold: Duration::from_secs(5),
             stall: Duration::from_secs(300),
             budget: Some(0.01),
+            wait_budget: Some(0.002),
             follow_forks: true,
             suppress: Vec::new(),
             mute: Vec::new(),
@@ -155,6 +159,7 @@ impl Settings {
             long_hold: other.long_hold.unwrap_or(self.long_hold),
             stall: other.stall.unwrap_or(self.stall),
             budget: other.budget.unwrap_or(self.budget),
+            wait_budget: other.wait_budget.unwrap_or(self.wait_budget),
             follow_forks: other.follow_forks.unwrap_or(self.follow_forks),
             suppress: [&self.suppress[..], &other.suppress].concat(),
             mute: other.mute.as_ref().unwrap_or(&self.mute).clone(),

@@ -86,6 +86,8 @@ impl Metrics {
         self.looking += looking;
         self.costs.uprobes.cost += now.uprobes.cost.saturating_sub(before.uprobes.cost);
         self.costs.uprobes.detached += now.uprobes.detached.saturating_sub(before.uprobes.detached);
+        self.costs.waits.cost += now.waits.cost.saturating_sub(before.waits.cost);
+        self.costs.waits.detached += now.waits.detached.saturating_sub(before.waits.detached);
         self.costs.lost_events += now.lost_events.saturating_sub(before.lost_events);
         self.costs.lost_waits += now.lost_waits.saturating_sub(before.lost_waits);
         self.costs.lost_holds += now.lost_holds.saturating_sub(before.lost_holds);

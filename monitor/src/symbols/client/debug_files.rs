@@ -5,7 +5,7 @@ use crate::process::guarded::guarded;
 use crate::process::mapping::Mapping;
 use crate::process::memory::Memory;
 use crate::symbols::protocol::DebugLink;
-use crate::symbols::wire::MAX_FILES;
+use crate::wire::MAX_FILES;
 use itertools::Itertools;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use std::ffi::OsStr;

@@ -3,14 +3,12 @@
 use crate::process::deadline::Deadline;
 use crate::symbols::Options;
 use crate::symbols::protocol::Greeting;
-use crate::symbols::wire::Wire;
+use crate::wire::{self, Wire};
 use anyhow::Context;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::thread;
 use std::time::Duration;
 
@@ -29,18 +27,10 @@ impl HelperProcess {
     }
 
     fn spawn(program: &Path) -> anyhow::Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let child = Command::new(program)
-            .arg0("monitor")
-            .arg("symbol-helper")
-            .env_clear()
-            // Ctrl-C ends a recording, whose stacks are named afterwards.
-            .process_group(0)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let helper = Self { wire: Wire(ours), child: Some(child) };
+        let (wire, mut command) = wire::peer(program, "symbol-helper")?;
+        let helper = Self { wire, child: Some(command.spawn()?) };
+        // It holds the helper's end of the socket, which must close if the helper dies.
+        drop(command);
         let greeting: Greeting = helper.wire.receive(None, Some(&Deadline::new(START_DEADLINE)))?;
         greeting.map_err(anyhow::Error::msg)?;
         Ok(helper)

@@ -6,7 +6,7 @@ use super::module::demangle::demangle;
 use super::target::Target;
 use crate::fuzz::{self, Random, mutate};
 use crate::symbols::protocol::*;
-use crate::symbols::wire::Wire;
+use crate::wire::Wire;
 use lru::LruCache;
 use monitor_core::observation::stack::Registers;
 use monitor_core::scene;

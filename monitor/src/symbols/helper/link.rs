@@ -1,7 +1,7 @@
 //! The helper's end of the conversation with the monitor.
 
 use crate::symbols::protocol::{Message, ModuleId, Need, Request, Supply};
-use crate::symbols::wire::Wire;
+use crate::wire::Wire;
 use std::cell::Cell;
 use std::fs::File;
 

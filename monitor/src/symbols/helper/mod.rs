@@ -9,6 +9,7 @@ mod module;
 mod mpi;
 mod queries;
 mod sandbox;
+mod seccomp;
 mod target;
 mod unwind;
 mod unwind_rule;
@@ -17,27 +18,24 @@ pub use self::arch::DECODES_FUNCTIONS;
 use self::link::Link;
 use self::target::Target;
 use super::protocol::{Answer, Greeting, MAX_MODULES, Message, Question, Request};
-use super::wire::Wire;
+
 use anyhow::Context;
 use lru::LruCache;
-use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+
 use std::rc::Rc;
 
 /// The helper process's main. Call it before any thread is started or any file is opened.
 pub fn serve() -> anyhow::Result<()> {
-    let confined = sandbox::enter();
-    let wire = Wire(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
-    let greeting: Greeting = confined.as_ref().copied().map_err(|error| format!("{error:#}"));
+    let (wire, confined) = sandbox::enter()?;
+    let greeting: Greeting = confined.as_ref().map(drop).map_err(|error| format!("{error:#}"));
     wire.send(&greeting, &[], None).context("the symbol helper is for the monitor's own use")?;
-    confined?;
+    let sandbox = confined?;
 
     let link = Rc::new(Link::new(wire));
     let mut modules = LruCache::new(MAX_MODULES);
     while let Some(Request { regions, question }) = link.next_request() {
         let answer = answer(&mut Target::new(&link, &mut modules, &regions), question);
-        link.tell(&Message::Done { answer, retire: link.has_parsed() && sandbox::is_bloated() });
+        link.tell(&Message::Done { answer, retire: link.has_parsed() && sandbox.is_bloated() });
     }
     Ok(())
 }

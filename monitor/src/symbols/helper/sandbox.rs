@@ -1,6 +1,10 @@
 //! Gives up what the helper does not need, before it sees any user's file.
 
+use super::seccomp;
+use crate::wire::Wire;
 use anyhow::Context;
+use procfs::FromRead;
+use procfs::process::StatM;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{
     DumpableBehavior, Gid, Resource, Rlimit, Uid, geteuid, getrlimit, getuid,
@@ -10,6 +14,10 @@ use rustix::thread::{
     CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs, set_thread_groups,
     set_thread_res_gid, set_thread_res_uid,
 };
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::sync::mpsc;
 use std::{env, io, process, thread};
 
 const NOBODY: u32 = 65534;
@@ -17,9 +25,21 @@ const NOBODY: u32 = 65534;
 const MAX_ADDRESS_SPACE: u64 = 8 << 30;
 const MAX_KEPT_HEAP: u64 = 512 << 20;
 
-/// Credentials belong to a thread, so this must run while there is only one.
-pub fn enter() -> anyhow::Result<()> {
-    close_inherited().context("cannot close inherited descriptors")?;
+pub struct Sandbox {
+    /// Its own `statm`, opened while that was allowed.
+    usage: File,
+}
+
+/// Credentials belong to a thread, so this must run while there is only one. Also returns the socket
+/// to the monitor, on which a failure can be told.
+pub fn enter() -> anyhow::Result<(Wire, anyhow::Result<Sandbox>)> {
+    let closed = close_inherited().context("cannot close inherited descriptors");
+    let wire = Wire(io::stdin().as_fd().try_clone_to_owned()?.into());
+    Ok((wire, closed.and_then(|()| confine())))
+}
+
+fn confine() -> anyhow::Result<Sandbox> {
+    let usage = File::open("/proc/self/statm")?;
     // Before Linux 6.4, rustix learns this from /proc/self/auxv, which is about to be closed to us.
     std::hint::black_box(rustix::param::page_size());
     env::set_current_dir("/")?;
@@ -34,18 +54,27 @@ pub fn enter() -> anyhow::Result<()> {
     set_no_new_privs(true)?;
     // Other processes of the same user must not read the stacks that pass through here.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    thread::Builder::new().spawn(exit_on_hang_up)?;
-    Ok(())
+    let (sender, confined) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        let _ = sender.send(seccomp::confine_thread());
+        exit_on_hang_up();
+    })?;
+    confined.recv()?.and_then(|()| seccomp::confine_thread()).context(
+        "cannot set a seccomp filter, which takes a kernel built with CONFIG_SECCOMP_FILTER",
+    )?;
+    Ok(Sandbox { usage })
 }
 
-/// Whether the caches are so large that a valid module could exceed the memory limit.
-pub fn is_bloated() -> bool {
-    let usage = procfs::process::Process::myself().and_then(|process| process.statm());
-    let page = procfs::page_size();
-    usage.is_ok_and(|pages| {
-        pages.size * page > MAX_ADDRESS_SPACE / 2
-            || pages.resident.saturating_sub(pages.shared) * page > MAX_KEPT_HEAP
-    })
+impl Sandbox {
+    /// Whether the caches are so large that a valid module could exceed the memory limit.
+    pub fn is_bloated(&self) -> bool {
+        let (mut text, page) = ([0; 256], rustix::param::page_size() as u64);
+        let length = self.usage.read_at(&mut text, 0).unwrap_or(0);
+        StatM::from_read(&text[..length]).is_ok_and(|pages| {
+            pages.size * page > MAX_ADDRESS_SPACE / 2
+                || pages.resident.saturating_sub(pages.shared) * page > MAX_KEPT_HEAP
+        })
+    }
 }
 
 fn close_inherited() -> io::Result<()> {

@@ -153,7 +153,8 @@ impl Page {
             let spread = format!(", {total} in all; p50 {p50}, p99 {p99}, longest {longest}");
             if count > 0 {
                 let heading = Line::of(Tone::Strong, words::count(count as usize, noun));
-                self.section(heading.and(Tone::Plain, spread));
+                let remark = if row.estimated && noun == "wait" { " (estimated)" } else { "" };
+                self.section(heading.and(Tone::Plain, spread + remark));
             }
         }
         let most = row.wait_histogram.iter().map(|(_, count)| *count).max().unwrap_or(0);

@@ -149,6 +149,7 @@ fn past() -> Contention {
             pid: PID,
             label,
             waits,
+            estimated: false,
             holds,
             deepest_queue: 2,
             last_owner,

@@ -53,6 +53,10 @@ fn row(picture: &Picture, lock: &LockView) -> Row {
     let waits = lock.figures.as_ref().filter(|it| it.waits > 0);
     let hold_p99 = lock.figures.as_ref().filter(|it| it.holds > 0).map(|it| it.hold_p99_seconds);
     let is_guilty = lock.holders.iter().any(|holder| picture.is_culprit(holder.id));
+    let waited = match lock.figures.as_ref().filter(|it| it.estimated) {
+        Some(it) => Cell::figure(it.wait_seconds, format!("~{}", words::seconds(it.wait_seconds))),
+        None => Cell::seconds(waits.map(|it| it.wait_seconds)),
+    };
     let cells = vec![
         Cell::text(Tone::Name, &lock.label.name),
         if picture.has_several_processes() { Cell::id(lock.pid) } else { Cell::default() },
@@ -62,7 +66,7 @@ fn row(picture: &Picture, lock: &LockView) -> Row {
         Cell::count(lock.waiters.len()),
         lock.waits_per_second.map_or(Cell::figure(-1.0, "-"), |it| Cell::figure(it, rate(it))),
         Cell::seconds(waits.map(|it| it.p99_seconds)),
-        Cell::seconds(waits.map(|it| it.wait_seconds)),
+        waited,
         hold_p99.map_or_else(Cell::default, |it| Cell::seconds(Some(it))),
         Cell::trend(&lock.trend),
     ];

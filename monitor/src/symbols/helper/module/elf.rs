@@ -3,7 +3,7 @@
 use crate::symbols::helper::arch;
 use crate::symbols::protocol::Region;
 use anyhow::ensure;
-use memmap2::Mmap;
+use memmap2::MmapOptions;
 use object::elf::{PF_W, PF_X, PT_LOAD, ProgramHeader64, ProgramType};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{CompressionFormat, LittleEndian as LE, Object, ObjectSection};
@@ -34,9 +34,11 @@ pub enum Contents {
 
 impl Elf {
     pub fn map(file: &File) -> anyhow::Result<Self> {
+        // The library would ask with `statx`, which takes a path and so is refused here.
+        let length = rustix::fs::fstat(file)?.st_size.try_into()?;
         // SAFETY: the file's owner can change or truncate it under us. The worst outcome is a wrong
         // answer or the death of this confined process, and the monitor is ready for both.
-        Self::parse(Box::new(unsafe { Mmap::map(file) }?))
+        Self::parse(Box::new(unsafe { MmapOptions::new().len(length).map(file) }?))
     }
 
     pub fn parse(bytes: Bytes) -> anyhow::Result<Self> {

@@ -12,14 +12,28 @@ use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
 
 pub const MAX_FILES: usize = 16;
 const MAX_MESSAGE: usize = 16 << 20;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_FILES));
 
 pub struct Wire(pub UnixStream);
+
+/// A command that runs one of the monitor's hidden subcommands, with a socket to us as its input.
+pub fn peer(program: &Path, subcommand: &str) -> io::Result<(Wire, Command)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Command::new(program);
+    command.arg0("monitor").arg(subcommand).env_clear();
+    // It has work to do after Ctrl-C or Ctrl-Z, which go to our own group.
+    command.process_group(0);
+    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok((Wire(ours), command))
+}
 
 impl Wire {
     pub fn send(

@@ -1,0 +1,148 @@
+//! The `bpf` commands that aya lacks, or offers only to the process that loaded the programs.
+
+use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type};
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use zerocopy::{Immutable, IntoBytes};
+
+const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+/// `PERF_EVENT_IOC_SET_BPF`
+const SET_BPF: u32 = 0x4004_2408;
+
+// Each is the start of one member of the kernel's `union bpf_attr`. The kernel takes the rest as zeros.
+
+#[repr(C)]
+#[derive(Default, Immutable, IntoBytes)]
+struct ProgramLoad {
+    kind: u32,
+    count: u32,
+    instructions: u64,
+    licence: u64,
+    log: [u64; 2],
+    kernel_version_and_flags: u64,
+    name: [u8; 16],
+    interface: u32,
+    attach_type: u32,
+}
+
+#[repr(C)]
+#[derive(Default, Immutable, IntoBytes)]
+struct MultiLink {
+    program: i32,
+    target: i32,
+    attach_type: u32,
+    flags: u32,
+    path: u64,
+    offsets: u64,
+    reference_counters: u64,
+    cookies: u64,
+    count: u32,
+    probe_flags: u32,
+    pid: u32,
+    unused: u32,
+}
+
+#[repr(C)]
+#[derive(Immutable, IntoBytes)]
+struct EventLink {
+    program: i32,
+    event: i32,
+    attach_type: u32,
+    flags: u32,
+    cookie: u64,
+}
+
+#[repr(C)]
+#[derive(Immutable, IntoBytes)]
+struct MapKey {
+    map: i32,
+    unused: u32,
+    key: u64,
+}
+
+/// Loads a uprobe program for `link_multi`, which takes no other.
+pub fn load_multi(name: &str, instructions: &[bpf_insn], licence: &CStr) -> io::Result<OwnedFd> {
+    let mut load = ProgramLoad {
+        kind: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
+        count: instructions.len() as u32,
+        instructions: instructions.as_ptr() as u64,
+        licence: licence.as_ptr() as u64,
+        attach_type: MULTI,
+        ..ProgramLoad::default()
+    };
+    load.name[..15].iter_mut().zip(name.bytes()).for_each(|(slot, byte)| *slot = byte);
+    // SAFETY: the command makes a descriptor, and reads the instructions and the licence in full.
+    unsafe { create(bpf_cmd::BPF_PROG_LOAD, &load) }
+}
+
+/// Probes a process at offsets in one file, each with its cookie.
+pub fn link_multi(
+    program: BorrowedFd,
+    file: &CStr,
+    probes: &[(u64, u64)],
+    pid: u32,
+) -> io::Result<OwnedFd> {
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().copied().unzip();
+    let link = MultiLink {
+        program: program.as_raw_fd(),
+        attach_type: MULTI,
+        path: file.as_ptr() as u64,
+        offsets: offsets.as_ptr() as u64,
+        cookies: cookies.as_ptr() as u64,
+        count: probes.len() as u32,
+        pid,
+        ..MultiLink::default()
+    };
+    // SAFETY: the command makes a descriptor, and reads the path and `count` of each list.
+    unsafe { create(bpf_cmd::BPF_LINK_CREATE, &link) }
+}
+
+/// Runs a program at a perf event's probe, for as long as the result is open.
+pub fn link_event(program: BorrowedFd, event: &impl AsRawFd, cookie: u64) -> io::Result<OwnedFd> {
+    let (program, event) = (program.as_raw_fd(), event.as_raw_fd());
+    let attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+    // SAFETY: the command makes a descriptor, and has no pointer.
+    unsafe {
+        create(
+            bpf_cmd::BPF_LINK_CREATE,
+            &EventLink { program, event, attach_type, flags: 0, cookie },
+        )
+    }
+}
+
+/// The same without a cookie, for as long as the event is open.
+pub fn set_event_program(program: BorrowedFd, event: &impl AsRawFd) -> io::Result<()> {
+    // SAFETY: this request takes a descriptor, and no pointer.
+    let result = unsafe { libc::ioctl(event.as_raw_fd(), SET_BPF as _, program.as_raw_fd()) };
+    checked(result.into()).map(drop)
+}
+
+/// For a map whose keys are process IDs.
+pub fn remove_entry(map: BorrowedFd, pid: u32) -> io::Result<()> {
+    let key = MapKey { map: map.as_raw_fd(), unused: 0, key: &raw const pid as u64 };
+    // SAFETY: the command only reads the key, and the kernel checks that it can.
+    unsafe { call(bpf_cmd::BPF_MAP_DELETE_ELEM, &key) }.map(drop)
+}
+
+/// # Safety
+/// As for `call`, and the command must return a new descriptor.
+unsafe fn create(
+    command: bpf_cmd,
+    attributes: &(impl IntoBytes + Immutable),
+) -> io::Result<OwnedFd> {
+    // SAFETY: the caller vouches for the pointers, and nothing else owns a new descriptor.
+    unsafe { call(command, attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
+}
+
+/// # Safety
+/// The command must write through no pointer, and those that it reads through must be valid.
+unsafe fn call(command: bpf_cmd, attributes: &(impl IntoBytes + Immutable)) -> io::Result<i32> {
+    let bytes = attributes.as_bytes();
+    // SAFETY: the length is that of the attributes, and the caller vouches for the rest.
+    checked(unsafe { libc::syscall(libc::SYS_bpf, command as u32, bytes.as_ptr(), bytes.len()) })
+}
+
+fn checked(result: i64) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+}
