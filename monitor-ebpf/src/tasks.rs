@@ -21,6 +21,7 @@ shared! {
         pub cpu_time: u64,
         /// When the wait probes saw its present futex wait begin; else 0.
         pub waiting_since: u64,
+        pub thread_pointer: u64,
         pub registers: SavedRegisters,
     }
 

@@ -1,6 +1,7 @@
 //! Call stacks, as captured and as named.
 
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// A named call stack, innermost frame first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -38,6 +39,9 @@ pub struct Frame {
     pub python: bool,
 }
 
+/// The general registers, and the column that DWARF has for the return address.
+pub const REGISTERS: usize = if cfg!(target_arch = "x86_64") { 17 } else { 32 };
+
 /// A thread's registers and the bytes above its stack pointer.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StackCopy {
@@ -50,13 +54,14 @@ pub struct Registers {
     pub pc: u64,
     pub sp: u64,
     /// By DWARF register number; none where the source does not give the register.
-    pub general: [Option<u64>; 32],
+    pub general: [Option<u64>; REGISTERS],
 }
 
 /// A stack with the place of each frame in the thread's memory.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Unwound {
-    pub stack: Stack,
+/// Threads that stand in the same calls may share one.
+pub stack: Arc<Stack>,
     /// The stack pointer in each of `stack.frames`.
     pub stack_pointers: Vec<u64>,
     /// A frame was found by searching the stack, which can be misled.

@@ -33,7 +33,7 @@ pub static WATCHED: HashMap<u32, u32> = HashMap::with_max_entries(MAX_WATCHED, 0
 #[map]
 pub static DYING: LruHashMap<u32, u32> = LruHashMap::with_max_entries(256, 0);
 
-// The scheduler hooks run under the run queue's lock and must not allocate: these are preallocated.
+// The scheduler hooks run under the run queue's lock, where older kernels cannot allocate.
 
 /// Keyed by `task_struct` address, which the scheduler hooks get without reading memory.
 #[map]

@@ -100,8 +100,7 @@ impl EventReader {
         tools: &mut Tools,
         targets: &mut BTreeMap<u32, Target>,
         sample: &Sample,
-        stack: Stack,
-    ) -> Option<(Site, Weight)> {
+        stack: Arc<Stack>, ) -> Option<(Site, Weight)> {
         let target = targets.get_mut(&sample.header.pid)?;
         let LockKey { address, op, .. } = sample.lock;
         let is_named = stack.frames.first().is_some_and(|frame| frame.module.is_some());
@@ -130,7 +129,7 @@ impl EventReader {
         );
         let events = sample.weight as f64 / sample.duration.max(1) as f64;
         let weight = Weight { time: Duration::from_nanos(sample.weight), events, samples: 1 };
-        Some((Site { role, lock, stack: Arc::new(stack), work }, weight))
+        Some((Site { role, lock, stack, work }, weight))
     }
 
     fn count_waits(
@@ -291,7 +290,7 @@ fn name_order(
         process: target.process.clone(),
         thread: ThreadId { pid: order.header.pid, tid: order.header.tid },
         labels: [first_label, second_label],
-        stacks: stacks.into_iter().map(Arc::new).collect_array()?,
+        stacks: stacks.into_iter().collect_array()?,
     };
     Some((Nesting { first, second, others }, example))
 }

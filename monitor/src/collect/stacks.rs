@@ -95,7 +95,12 @@ fn copy_bytes(look: &mut Look, threads: Vec<Reading>) -> Vec<Copied> {
     let (mut pythons, mut copies) = (python::stacks::read(look, &threads), Vec::new());
     for (pid, threads) in threads.into_iter().into_group_map_by(|reading| reading.id.pid) {
         let Some(target) = look.targets.get(&pid) else { continue };
-        let range = |it: &Reading| it.registers.map_or((0, 0), |it| (it.sp, FIRST_READ));
+        let range = |it: &Reading| {
+            let sp = it.registers.map(|it| it.sp);
+            // glibc keeps a thread's descriptor just above its stack.
+            let room = it.thread_pointer.zip(sp).and_then(|(top, sp)| top.checked_sub(sp));
+            sp.map_or((0, 0), |sp| (sp, room.map_or(FIRST_READ, |it| FIRST_READ.min(it as usize))))
+        };
         let stacks = target.memory().read_many(&threads.iter().map(range).collect_vec());
         copies.extend(threads.into_iter().zip(stacks).map(|(reading, bytes)| Copied {
             capture: StackCopy { registers: reading.registers.unwrap_or_default(), bytes },
@@ -162,7 +167,7 @@ fn unwind(look: &mut Look, captured: Vec<Copied>, live: bool) {
                 );
             }
             if let Some(state) = target.threads.get_mut(&reading.id.tid) {
-                let stack = Arc::new(unwound.stack.clone());
+                let stack = unwound.stack.clone();
                 state.sample =
                     Some(Arc::new(StackSample { reading, capture, unwound, stack, name }));
             }

@@ -39,6 +39,8 @@ use std::time::Duration;
 
 /// The least time between two readings of the memory map, which takes the target's mmap lock.
 const MAP_TTL: Duration = Duration::from_millis(50);
+/// Or this for each mapping, which is some ten times what it takes to read one.
+const TTL_PER_MAPPING: Duration = Duration::from_micros(15);
 
 /// How soon a task is noticed to have loaded MPI, as Python does long after it starts.
 const TASK_MAP_TTL: Duration = Duration::from_secs(2);
@@ -221,7 +223,7 @@ impl Target {
 
     /// Brings the memory map up to date. If the process has gone, the last one stays.
     pub fn refresh(&mut self, tools: &mut Tools) {
-        self.refresh_after(MAP_TTL, tools);
+        self.refresh_after(MAP_TTL.max(TTL_PER_MAPPING * self.space.mappings.len() as u32), tools);
     }
 
     pub fn refresh_after(&mut self, life: Duration, tools: &mut Tools) {
@@ -313,13 +315,20 @@ impl Target {
     pub fn unwind(&self, tools: &mut Tools, captures: &[StackCopy], live: bool) -> Vec<Unwound> {
         let mut stacks = tools.symbols.unwind(&self.space, captures, live);
         if let Some(profile) = &self.program.profile {
-            stacks.iter_mut().for_each(|unwound| profile.mark_wrappers(&mut unwound.stack));
+            let mut marked = HashMap::new();
+            for Unwound { stack, .. } in &mut stacks {
+                let shared = marked.entry(stack.clone()).or_insert_with(|| {
+                    profile.mark_wrappers(Arc::make_mut(stack));
+                    stack.clone()
+                });
+                *stack = shared.clone();
+            }
         }
         stacks
     }
 
     /// Names stacks that a probe copied.
-    pub fn unwind_raw(&self, tools: &mut Tools, stacks: &[&RawStack]) -> Vec<Stack> {
+    pub fn unwind_raw(&self, tools: &mut Tools, stacks: &[&RawStack]) -> Vec<Arc<Stack>> {
         let capture = |raw: &&RawStack| StackCopy {
             registers: threads::registers(&raw.registers),
             bytes: raw.bytes.get(..raw.len as usize).unwrap_or_default().to_vec(),

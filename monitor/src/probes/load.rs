@@ -1,9 +1,10 @@
 //! Loads the programs that a level needs, or the nearest that the kernel allows.
 
+use super::btf::Types;
 use super::wait_hooks::WaitHooks;
 use super::wait_sampler::WaitSampler;
 use super::{
-    Fallback, Kernel, Level, Options, Shared, Table, WaitSource, attach, memlock, multi, offsets,
+    Fallback, Kernel, Level, Options, Shared, Table, WaitSource, attach, growing_maps, memlock, multi, offsets,
     self_check, sites, support,
 };
 use crate::error;
@@ -19,13 +20,14 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, OnceLock};
 use zerocopy::IntoBytes;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("LOCKMON_BPF_OBJECT"));
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("LOCKMON_BPF_OBJECT"));
 const OR_LOOK: &str = "or do without probes with --probes look";
 
 /// Scheduler hooks that just keep to their budget wake the sampler this often.
 const REPORT_PERIOD: std::time::Duration = std::time::Duration::from_millis(500);
 
 const SMALL_MAPS: [(&str, u32); 3] = [("EVENTS", 2 << 20), ("WAITS", 8192), ("WAIT_TIMES", 2048)];
+const GROWING_MAPS: [&str; 3] = ["WAITS", "WAIT_TIMES", "WATCHED"];
 const WAIT_MAPS: [&str; 3] = ["WAITS", "WAIT_TIMES", "FAILED_TRIES"];
 const HOLD_MAPS: [&str; 8] = [
     "TRACING",
@@ -71,11 +73,14 @@ impl Kernel {
         support::ring_buffer().context("no BPF ring buffer")?;
         let has_register_helper = support::register_helper().is_ok();
         let has_cookies = support::attach_cookies().is_ok();
-        let (offsets, btf, mut loader) = std::thread::scope(|scope| {
-            let offsets = scope.spawn(|| offsets::read(raw_btf));
+        let (facts, btf, mut loader) = std::thread::scope(|scope| {
+            let facts = scope.spawn(|| {
+let types = Types::index(raw_btf)?;
+anyhow::Ok((offsets::read(&types)?, growing_maps::are_safe(&types)))
+});
             let (btf, loader) = (Btf::parse(raw_btf, Endianness::default()), EbpfLoader::new());
-            (offsets.join(), btf, loader)
-        });
+            (facts.join(), btf, loader) });
+let (offsets, can_grow) = facts.map_err(|_| anyhow!("the kernel's BTF is malformed"))??;
         let by_scheduler =
             options.level >= Level::Waits && options.wait_source == WaitSource::Sched;
         let wait_budget = options.wait_budget.filter(|_| by_scheduler);
@@ -88,7 +93,7 @@ impl Kernel {
             trace_holds: (options.level >= Level::Locks).into(),
             has_register_helper: has_register_helper.into(),
             has_cookies: has_cookies.into(),
-            offsets: offsets.map_err(|_| anyhow!("the kernel's BTF is malformed"))??,
+            offsets,
         };
         // A refused program is verified again for its log, and the whole log takes seconds.
         if !tracing::enabled!(tracing::Level::DEBUG) {
@@ -106,7 +111,8 @@ impl Kernel {
         if options.level == Level::Look {
             loader.map_max_entries("EVENTS", rustix::param::page_size() as u32);
         }
-        let mut programs = loader.load(OBJECT)?;
+        let growing = if options.small_maps && can_grow { &GROWING_MAPS[..] } else { &[] };
+let mut programs = loader.load(&growing_maps::in_object(OBJECT, growing)?)?;
         let btf = btf?;
         if !has_register_helper {
             attach::locate_registers(&mut programs, &btf).context("finding the saved registers")?;

@@ -7,6 +7,7 @@ mod attach;
 mod btf;
 mod budget;
 mod calibration;
+mod growing_maps;
 pub mod keeper;
 mod load;
 pub mod memlock;

@@ -4,8 +4,7 @@ use super::btf::Types;
 use anyhow::{Context, Result};
 use monitor_ebpf::settings::Offsets;
 
-pub fn read(btf: &[u8]) -> Result<Offsets> {
-    let types = Types::index(btf)?;
+pub fn read(types: &Types) -> Result<Offsets> {
     // Each field by its names, the newest first.
     let member = |structure: u32, paths: &[&str]| {
         let found = paths.iter().find_map(|path| types.member(structure, path));

@@ -4,11 +4,14 @@ use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type};
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MULTI: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 /// `PERF_EVENT_IOC_SET_BPF`
 const SET_BPF: u32 = 0x4004_2408;
+
+/// Far more than one bucket holds, which the kernel does not split.
+const ENTRIES_PER_BATCH: usize = 32;
 
 // Each is the start of one member of the kernel's `union bpf_attr`. The kernel takes the rest as zeros.
 
@@ -59,6 +62,18 @@ struct MapKey {
     map: i32,
     unused: u32,
     key: u64,
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct Batch {
+    from: u64,
+    next: u64,
+    keys: u64,
+    values: u64,
+    count: u32,
+    map: i32,
+    flags: [u64; 2],
 }
 
 /// Loads a uprobe program for `link_multi`, which takes no other.
@@ -123,6 +138,39 @@ pub fn remove_entry(map: BorrowedFd, pid: u32) -> io::Result<()> {
     let key = MapKey { map: map.as_raw_fd(), unused: 0, key: &raw const pid as u64 };
     // SAFETY: the command only reads the key, and the kernel checks that it can.
     unsafe { call(bpf_cmd::BPF_MAP_DELETE_ELEM, &key) }.map(drop)
+}
+
+/// Every entry of a hash map.
+///
+/// # Safety
+/// `K` and `V` must have the sizes of the map's keys and values.
+pub unsafe fn entries<K: FromBytes + Copy, V: FromBytes + Copy>(map: BorrowedFd) -> Vec<(K, V)> {
+    let mut keys = vec![K::new_zeroed(); ENTRIES_PER_BATCH];
+    let mut values = vec![V::new_zeroed(); ENTRIES_PER_BATCH];
+    let (mut entries, mut bucket) = (Vec::new(), 0u32);
+    loop {
+        let place = &raw mut bucket as u64;
+        let mut batch = Batch {
+            from: place,
+            next: place,
+            keys: keys.as_mut_ptr() as u64,
+            values: values.as_mut_ptr() as u64,
+            count: ENTRIES_PER_BATCH as u32,
+            map: map.as_raw_fd(),
+            ..Batch::default()
+        };
+        let command = bpf_cmd::BPF_MAP_LOOKUP_BATCH as u32;
+        // SAFETY: the kernel writes up to `count` keys and values, for which any bytes are valid, a
+        // bucket's 32-bit index, and the count.
+        let result = checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut batch, size_of::<Batch>()) });
+        // The last batch comes with this error.
+        if result.as_ref().err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound) {
+            entries.extend(keys.iter().copied().zip(values.iter().copied()).take(batch.count as usize));
+        }
+        if result.is_err() {
+            return entries;
+        }
+    }
 }
 
 /// # Safety

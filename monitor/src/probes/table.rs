@@ -1,6 +1,6 @@
 //! A kernel hash map of shared layouts.
 
-use super::lock;
+use super::{lock, syscalls};
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, IterableMap, MapData};
 use std::os::fd::{AsFd, OwnedFd};
@@ -31,11 +31,9 @@ impl<K: Layout, V: Layout> Table<K, V> {
         lock(&self.0).get(&Plain(*key), 0).ok().map(|value| value.0)
     }
 
-    /// The walk restarts whenever its last key has been removed, so it is cut off at a length
-    /// that no map reaches, and may repeat an entry.
     pub fn entries(&self) -> Vec<(K, V)> {
-        let map = lock(&self.0);
-        map.iter().take(1 << 16).flatten().map(|(key, value)| (key.0, value.0)).collect()
+        // SAFETY: aya has checked both sizes against the map's.
+        unsafe { syscalls::entries(lock(&self.0).map().fd().as_fd()) }
     }
 
     pub fn insert(&self, key: &K, value: &V) -> Result<()> {

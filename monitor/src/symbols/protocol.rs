@@ -6,7 +6,7 @@
 use super::{FunctionSites, Global, Symbol};
 use monitor_core::observation::libc::Libc;
 use monitor_core::observation::ranks::Awaited;
-use monitor_core::observation::stack::{Frame, Registers, Unwound};
+use monitor_core::observation::stack::{Frame, Registers, Stack};
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
 
@@ -80,7 +80,7 @@ pub struct Thread {
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
-    Stacks(Vec<Unwound>),
+    Stacks(Stacks),
     Frames(Vec<Frame>),
     Global(Option<Global>),
     Symbol(Option<Symbol>),
@@ -92,6 +92,21 @@ pub enum Answer {
     Reads(Vec<(u64, u64)>),
     Awaited(Option<Awaited>),
     Kept,
+}
+
+/// The answer for as many of the threads as fit, and at least for the first.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Stacks {
+    pub distinct: Vec<Stack>,
+    pub threads: Vec<ThreadStack>,
+}
+
+/// An `Unwound` whose stack is an index into `Stacks::distinct`.
+#[derive(Serialize, Deserialize)]
+pub struct ThreadStack {
+    pub stack: usize,
+    pub stack_pointers: Vec<u64>,
+    pub scanned: bool,
 }
 
 /// The helper's first message: it has dropped its privileges, or why it could not.
@@ -113,8 +128,9 @@ pub enum Message {
 
 #[derive(Serialize, Deserialize)]
 pub enum Need {
-    Module(ModuleId),
-    /// Local files that may hold a module's debug information.
+    /// Up to `MAX_FILES`. The supply has a byte for each, which is 1 if its file is there.
+Modules(Vec<ModuleId>),
+/// Local files that may hold a module's debug information.
     DebugFiles(ModuleId, DebugLink),
     /// The debug file with this build ID, from debuginfod.
     Download(ModuleId, Vec<u8>),

@@ -15,17 +15,19 @@ use self::helper_process::HelperProcess;
 use self::modules::Modules;
 use self::notes::Notes;
 pub use self::open::regular_file;
-use super::protocol::{Answer, Question, Thread};
+use super::protocol::{Answer, Question, Thread, ThreadStack};
 use super::{Global, ModuleSites, Options, Symbol};
 use crate::process::address_space::AddressSpace;
 use crate::process::memory::Memory;
 use itertools::Itertools;
 use monitor_core::observation::libc::Libc;
 use monitor_core::observation::stack::{Frame, Stack, StackCopy, Unwound};
+use std::sync::Arc;
 use std::time::Duration;
 
-/// These two keep a request and its reply within the size of a message.
-const THREADS_PER_REQUEST: usize = 16;
+/// These keep a request within the size of a message.
+const THREADS_PER_REQUEST: usize = 256;
+const BYTES_PER_REQUEST: usize = 256 << 10;
 const MAX_CAPTURE: usize = 512 << 10;
 
 /// Answers questions about a process's code. Only `start` fails: later trouble gives an unnamed or
@@ -55,10 +57,9 @@ impl Symbols {
     /// Opens every mapped executable file now, so that stacks can be named after the process exits.
     pub fn pin(&mut self, space: &AddressSpace) {
         let code_map = self.modules.code_map(space);
-        for mapping in code_map.mappings.values() {
-            self.modules.open(space.memory, mapping, &mut self.notes);
-        }
-        if code_map.is_partial {
+        let mappings = code_map.mappings.values().copied().collect_vec();
+        self.modules.open_all(space.memory, &mappings, &mut self.notes);
+if code_map.is_partial {
             let pid = space.memory.pid;
             self.notes.add(format!("pid {pid} maps too much code; its stacks may be cut short"));
         }
@@ -85,20 +86,21 @@ impl Symbols {
             registers: capture.registers,
             stack: capture.bytes[..capture.bytes.len().min(MAX_CAPTURE)].to_vec(),
         };
-        let whole = |unwound: &Unwound| unwound.stack.frames.len() == unwound.stack_pointers.len();
-        let unknown =
-            Unwound { stack: Stack { truncated: true, ..Stack::default() }, ..Unwound::default() };
+        let unknown = Arc::new(Stack { truncated: true, ..Stack::default() });
+        let unknown = Unwound { stack: unknown, ..Unwound::default() };
         let mut results = Vec::with_capacity(captures.len());
-        for batch in captures.chunks(THREADS_PER_REQUEST) {
-            let threads = batch.iter().map(thread).collect();
-            match self.ask(space, Question::Unwind { threads, live }) {
-                Some(Answer::Stacks(stacks))
-                    if stacks.len() == batch.len() && stacks.iter().all(whole) =>
-                {
-                    results.extend(stacks);
-                }
-                _ => results.extend(vec![unknown.clone(); batch.len()]),
-            }
+        while results.len() < captures.len() {
+            let mut bytes = 0;
+            let batch = captures[results.len()..].iter().take(THREADS_PER_REQUEST);
+            let batch = batch.take_while_inclusive(|capture| {
+                bytes += capture.bytes.len();
+                bytes < BYTES_PER_REQUEST
+            });
+            let threads = batch.map(thread).collect_vec();
+            let count = threads.len();
+            let answer = self.ask(space, Question::Unwind { threads, live });
+            let stacks = answer.and_then(unpack).filter(|it| (1..=count).contains(&it.len()));
+            results.extend(stacks.unwrap_or_else(|| vec![unknown.clone(); count]));
         }
         results
     }
@@ -184,4 +186,15 @@ impl Symbols {
     pub fn take_notes(&mut self) -> Vec<String> {
         self.notes.take()
     }
+}
+
+/// None for what a correct helper would not send.
+fn unpack(answer: Answer) -> Option<Vec<Unwound>> {
+    let Answer::Stacks(stacks) = answer else { return None };
+    let distinct = stacks.distinct.into_iter().map(Arc::new).collect_vec();
+    let unwound = |ThreadStack { stack, stack_pointers, scanned }| {
+        let stack = distinct.get(stack).filter(|it| it.frames.len() == stack_pointers.len())?;
+        Some(Unwound { stack: stack.clone(), stack_pointers, scanned })
+    };
+    stacks.threads.into_iter().map(unwound).collect()
 }

@@ -17,6 +17,11 @@ use std::time::{Duration, Instant};
 /// Pieces of code that come from no file.
 const MAX_ANONYMOUS: usize = 16 << 10;
 
+/// Files that one worker opens within its deadline.
+const OPENED_AT_ONCE: usize = 16;
+/// A burst of questions checks each file for a change only once.
+const VERSION_TTL: Duration = Duration::from_millis(20);
+
 pub struct Modules {
     known: LruCache<Key, Module>,
     last_id: u64,
@@ -45,7 +50,8 @@ struct Module {
     version: Option<Version>,
     /// The helper crashed or hung while parsing this module.
     banned: bool,
-    used: Instant,
+/// When its version was last checked.
+used: Instant,
 }
 
 /// Size and modification time.
@@ -107,20 +113,26 @@ impl Modules {
         mapping: &Mapping,
         notes: &mut Notes,
     ) -> Option<Arc<File>> {
-        let module = self.current(mapping);
-        if module.banned {
-            return None;
-        }
-        if module.file.is_none() {
-            match open::module(memory, mapping) {
-                Ok(file) => (module.version, module.file) = (version(&file), Some(Arc::new(file))),
-                Err(error) => notes.add(format!(
-                    "cannot open {}: {error}; its code is left unnamed",
-                    mapping.path
-                )),
+        self.open_all(memory, &[mapping], notes).pop()?
+    }
+
+    pub fn open_all(&mut self, memory: Memory, mappings: &[&Mapping], notes: &mut Notes) -> Vec<Option<Arc<File>>> {
+        let is_missing = |module: &Module| module.file.is_none() && !module.banned;
+        let missing = mappings.iter().filter(|it| is_missing(self.current(it)));
+        for missing in missing.map(|it| Mapping::clone(it)).collect_vec().chunks(OPENED_AT_ONCE) {
+            for (mapping, opened) in missing.iter().zip(open::modules(memory, missing)) {
+                let module = self.current(mapping);
+                match opened {
+                    Ok(file) => (module.version, module.file) = (version(&file), Some(Arc::new(file))),
+                    Err(error) => notes.add(format!(
+                        "cannot open {}: {error}; its code is left unnamed",
+                        mapping.path
+                    )),
+                }
             }
         }
-        module.file.clone()
+        let usable = |module: &Module| module.file.clone().filter(|_| !module.banned);
+        mappings.iter().map(|mapping| usable(self.current(mapping))).collect()
     }
 
     pub fn ban(&mut self, mapping: &Mapping) {
@@ -137,7 +149,10 @@ impl Modules {
         let used = Instant::now();
         let new = || Module { id: next_id(), file: None, version: None, banned: false, used };
         let module = self.known.get_or_insert_mut(key, new);
-        module.used = used;
+        if used - module.used < VERSION_TTL {
+return module;
+}
+module.used = used;
         let version = module.file.as_deref().and_then(version);
         if version != module.version {
             (module.id, module.version, module.banned) = (next_id(), version, false);

@@ -1,7 +1,7 @@
 //! Opens the file behind a mapping, whatever has become of its name.
 
 use crate::process::address_space::AddressSpace;
-use crate::process::guarded::guarded;
+use crate::process::guarded::{ReadTimedOut, guarded};
 use crate::process::mapping::Mapping;
 use crate::process::memory::Memory;
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
@@ -13,20 +13,19 @@ use std::path::{Path, PathBuf};
 
 pub const VDSO: &str = "[vdso]";
 
-pub fn module(memory: Memory, mapping: &Mapping) -> io::Result<File> {
+pub fn modules(memory: Memory, mappings: &[Mapping]) -> Vec<io::Result<File>> {
     if let Some(core) = memory.core() {
-        return core.open_module(mapping);
+        return mappings.iter().map(|mapping| core.open_module(mapping)).collect();
     }
-    if mapping.path == VDSO {
-        return vdso();
-    }
-    let mapping = mapping.clone();
-    guarded(memory.pid, move || mapped_file(memory.tid, &mapping))?
+    let open = move |it: &Mapping| if it.path == VDSO { vdso() } else { mapped_file(memory.tid, it) };
+    let wanted = mappings.to_vec();
+    guarded(memory.pid, move || wanted.iter().map(open).collect())
+        .unwrap_or_else(|_| mappings.iter().map(|_| Err(ReadTimedOut.into())).collect())
 }
 
 fn mapped_file(tid: u32, mapping: &Mapping) -> io::Result<File> {
     let link = map_files_link(tid, mapping);
-    let path = exact_path(tid, mapping);
+    
     let inode_matches = |file: &File| file.metadata().is_ok_and(|it| it.ino() == mapping.inode);
     let refusal = match regular_file(&link) {
         // Overlay file systems may show another inode in `maps` than in `stat`.
@@ -35,6 +34,7 @@ fn mapped_file(tid: u32, mapping: &Mapping) -> io::Result<File> {
         Err(error) => error,
     };
     // Only root may follow `map_files`.
+let path = exact_path(tid, mapping);
     let in_root = Path::new(&format!("/proc/{tid}/root")).join(inside_root(tid, &path));
     let same_device = |file: &File| file.metadata().is_ok_and(|it| it.dev() == mapping.device);
     [PathBuf::from(format!("/proc/{tid}/exe")), in_root]

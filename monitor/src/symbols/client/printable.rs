@@ -7,7 +7,7 @@ use monitor_core::observation::stack::Frame;
 pub fn clean_answer(answer: &mut Answer) {
     match answer {
         Answer::Stacks(stacks) => {
-            stacks.iter_mut().flat_map(|unwound| &mut unwound.stack.frames).for_each(clean_frame);
+            stacks.distinct.iter_mut().flat_map(|stack| &mut stack.frames).for_each(clean_frame);
         }
         Answer::Frames(frames) => frames.iter_mut().for_each(clean_frame),
         Answer::Global(Some(global)) => {

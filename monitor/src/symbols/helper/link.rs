@@ -38,10 +38,20 @@ impl Link {
     }
 
     pub fn files(&self, need: Need) -> Vec<File> {
+        self.supply(need).1
+    }
+
+    /// One for each, which is none if it could not be opened.
+    pub fn modules(&self, ids: &[ModuleId]) -> Vec<Option<File>> {
+        let (present, files) = self.supply(Need::Modules(ids.to_vec()));
+        let mut files = files.into_iter();
+        (0..ids.len()).map(|at| (present.get(at) == Some(&1)).then(|| files.next())?).collect()
+    }
+
+    fn supply(&self, need: Need) -> (Vec<u8>, Vec<File>) {
         let mut files = Vec::new();
         self.tell(&Message::Need(need));
-        let _ = self.wire.receive::<Supply>(Some(&mut files), None);
-        files
+        (self.wire.receive(Some(&mut files), None).map(Supply::into_vec).unwrap_or_default(), files)
     }
 
     pub fn memory(&self, need: Need) -> Vec<u8> {

@@ -42,10 +42,8 @@ pub fn serve() -> anyhow::Result<()> {
 
 fn answer(target: &mut Target, question: Question) -> Answer {
     match question {
-        Question::Unwind { threads, live } => Answer::Stacks(
-            threads.iter().map(|thread| unwind::unwind(target, thread, live)).collect(),
-        ),
-        Question::Locate(address) => Answer::Frames(target.frames(address)),
+        Question::Unwind { threads, live } => Answer::Stacks(unwind::all(target, &threads, live)),
+Question::Locate(address) => Answer::Frames(target.frames(address)),
         Question::Global(address) => Answer::Global(queries::global(target, address)),
         Question::Lookup(name) => Answer::Symbol(queries::lookup(target, &name)),
         Question::Libc => Answer::Libc(queries::libc(target)),

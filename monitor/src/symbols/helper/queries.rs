@@ -19,6 +19,7 @@ pub fn global(target: &mut Target, address: u64) -> Option<Global> {
             return None;
         }
         let symbol = module.symbols().variable_at(offset);
+let symbol = symbol.as_ref();
         Some(Global {
             module: region.name.clone()?,
             module_offset: offset,
@@ -31,9 +32,15 @@ pub fn global(target: &mut Target, address: u64) -> Option<Global> {
 }
 
 pub fn lookup(target: &mut Target, name: &str) -> Option<Symbol> {
-    target.search_order().iter().find_map(|loaded| {
-        let symbol = loaded.module.definition(name)?;
-        Some(Symbol { address: loaded.to_memory(symbol.address), size: symbol.size })
+    let modules = target.search_order();
+    // A library's debug file takes a search, so those come last.
+    let at_hand = modules.iter().map(|it| match it.module.identity.executable {
+        true => (it, it.module.definition(name)),
+        false => (it, it.module.own_definition(name)),
+    });
+    let mut all = at_hand.chain(modules.iter().map(|it| (it, it.module.definition(name))));
+    all.find_map(|(loaded, symbol)| {
+        symbol.map(|it| Symbol { address: loaded.to_memory(it.address), size: it.size })
     })
 }
 

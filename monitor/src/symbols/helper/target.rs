@@ -2,7 +2,8 @@
 
 use super::link::Link;
 use super::module::Module;
-use crate::symbols::protocol::{ModuleId, Need, Region};
+use crate::symbols::protocol::{ModuleId, Region};
+use crate::wire::MAX_FILES;
 use itertools::Itertools;
 use lru::LruCache;
 use monitor_core::observation::stack::Frame;
@@ -61,7 +62,8 @@ impl<'a> Target<'a> {
     /// The vDSO is left out: programs reach it only through the C library.
     pub fn search_order(&mut self) -> Vec<Loaded> {
         let files = self.regions.iter().rev().filter(|it| it.name.as_deref() != Some("[vdso]"));
-        files
+self.open(files.clone().filter_map(|region| region.module));
+files
             .filter_map(|region| self.load(region))
             .unique_by(|loaded| loaded.module.id)
             .sorted_by_key(|loaded| !loaded.module.identity.executable)
@@ -93,18 +95,21 @@ impl<'a> Target<'a> {
     }
 
     fn module(&mut self, id: ModuleId) -> Option<Rc<Module>> {
-        if let Some(known) = self.modules.get(&id) {
-            return known.clone();
+        if !self.modules.contains(&id) {
+            self.open([id]);
         }
-        if self.unavailable.contains(&id) {
-            return None;
+        self.modules.get(&id)?.clone()
+    }
+
+    fn open(&mut self, ids: impl IntoIterator<Item = ModuleId>) {
+        let is_new = |id: &ModuleId| !self.modules.contains(id) && !self.unavailable.contains(id);
+        for ids in ids.into_iter().filter(is_new).unique().collect_vec().chunks(MAX_FILES) {
+            for (id, file) in ids.iter().zip(self.link.modules(ids)) {
+                match file {
+                    Some(file) => _ = self.modules.put(*id, Module::open(*id, &file, self.link).map(Rc::new)),
+                    None => _ = self.unavailable.insert(*id),
+                }
+            }
         }
-        let Some(file) = self.link.files(Need::Module(id)).pop() else {
-            self.unavailable.insert(id);
-            return None;
-        };
-        let module = Module::open(id, &file, self.link).map(Rc::new);
-        self.modules.put(id, module.clone());
-        module
     }
 }

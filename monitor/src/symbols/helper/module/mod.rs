@@ -49,6 +49,8 @@ pub struct Module {
     tail_calls: Cache<u64, Rc<[Callee]>>,
     stack_depths: Cache<u64, Option<u64>>,
     definitions: Cache<String, Option<Symbol>>,
+own_definitions: Cache<String, Option<Symbol>>,
+exports: Cache<String, bool>,
     probe_sites: Cache<String, Option<FunctionSites>>,
     lock_arrays: Cache<String, Option<u64>>,
     #[cfg(target_arch = "x86_64")]
@@ -80,6 +82,8 @@ impl Module {
             tail_calls: Cache::default(),
             stack_depths: Cache::default(),
             definitions: Cache::default(),
+own_definitions: Cache::default(),
+exports: Cache::default(),
             probe_sites: Cache::default(),
             lock_arrays: Cache::default(),
             #[cfg(target_arch = "x86_64")]
@@ -120,29 +124,38 @@ impl Module {
     /// The extent of the machine function around an address.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let symbol = self.symbols().function_at(address).filter(|symbol| symbol.size > 0);
-        symbol.map(Symbol::range).or_else(|| self.unwind_table(address)?.function_at(address))
+        symbol.map(|it| it.range()).or_else(|| self.unwind_table(address)?.function_at(address))
     }
 
     /// The default version of a function or variable.
     pub fn definition(&self, name: &str) -> Option<Symbol> {
         self.definitions.get(name, || {
             self.parsing();
-            self.symbols().definition(name).cloned()
+            self.symbols().definition(name) }) }
+
+    /// As `definition`, without the search for a debug file.
+    pub fn own_definition(&self, name: &str) -> Option<Symbol> {
+        self.own_definitions.get(name, || {
+            self.parsing();
+            SymbolTable::of([self.elf.clone()]).definition(name)
         })
     }
 
     /// Whether a call from another module to `name` can land here.
     pub fn exports(&self, name: &str) -> bool {
-        self.symbols().exports(name)
+        self.exports.get(name, || {
+            self.parsing();
+            SymbolTable::of([self.elf.clone()]).exports(name)
+        })
     }
 
     pub fn symbols(&self) -> &SymbolTable {
         self.symbols.get_or_init(|| {
             self.parsing();
             let mini = self.or_report("MiniDebugInfo", debug_file::embedded(&self.elf)).flatten();
-            let files = [Some(&*self.elf), self.debug_file().map(Rc::as_ref), mini.as_ref()];
-            SymbolTable::read(files.into_iter().flatten())
-        })
+            let files = [Some(self.elf.clone()), self.debug_file().cloned(), mini.map(Rc::new)];
+            SymbolTable::of(files.into_iter().flatten())
+})
     }
 
     fn debug_file(&self) -> Option<&Rc<Elf>> {
@@ -164,20 +177,19 @@ impl Module {
     }
 
     fn unwind_table(&self, address: u64) -> Option<&UnwindTable> {
-        let checked = |table: Option<UnwindTable>| {
-            self.or_report("part of the unwind table", table.as_ref()?.damage.map_or(Ok(()), Err));
-            table
-        };
         let eh_frame = || {
             self.parsing();
-            checked(UnwindTable::eh_frame(&self.elf))
+            UnwindTable::eh_frame(&self.elf)
         };
         let debug_frame = || {
             self.parsing();
-            let own = UnwindTable::debug_frame(&self.elf);
-            checked(own.or_else(|| UnwindTable::debug_frame(self.debug_file()?)))
+            UnwindTable::debug_frame(&self.elf).or_else(|| UnwindTable::debug_frame(self.debug_file()?))
         };
-        let covers = |table: &&UnwindTable| table.function_at(address).is_some();
+        let covers = |table: &&UnwindTable| {
+            let function = table.function_at(address);
+            self.or_report("part of the unwind table", table.damage.take().map_or(Ok(()), Err));
+            function.is_some()
+        };
         (self.eh_frame.get_or_init(eh_frame).as_ref().filter(covers))
             .or_else(|| self.debug_frame.get_or_init(debug_frame).as_ref().filter(covers))
     }

@@ -5,25 +5,29 @@ use crate::symbols::helper::arch;
 use crate::symbols::helper::unwind_rule::{Cfa, Rule, Saved};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
 };
 use object::elf::PT_GNU_EH_FRAME;
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection};
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::rc::Rc;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
-/// It has an index of its own, because only some `.eh_frame` sections come with one.
+/// A function's extent, and the offset of its entry.
+type Entry = (Range<u64>, usize);
+
 pub struct UnwindTable {
+    elf: Rc<Elf>,
     contents: Contents,
     is_eh_frame: bool,
     bases: BaseAddresses,
-    /// Each function's extent and the offset of its entry, by address.
-    index: Vec<(Range<u64>, usize)>,
-    /// Why some entries are missing from the index.
-    pub damage: Option<gimli::Error>,
+    /// By address. Built only for an address that the linker's own index lacks.
+    index: OnceCell<Vec<Entry>>,
+    /// Why some entries are missing from the index, until that has been told.
+    pub damage: Cell<Option<gimli::Error>>,
 }
 
 impl UnwindTable {
@@ -31,24 +35,26 @@ impl UnwindTable {
         let (address, contents) = match elf.file().section_by_name(".eh_frame") {
             Some(section) => (section.address(), elf.section(".eh_frame").ok()?),
             None => {
-                let address = eh_frame_address(elf)?;
+                // The file has no section headers.
+let address = header(elf)?.0.eh_frame_ptr().direct().ok()?;
                 (address, Contents::Mapped(Rc::clone(elf), elf.file_range(address)?))
             }
         };
-        let bases = BaseAddresses::default().set_eh_frame(address);
-        let (index, damage) = index(&EhFrame::new(&contents, LittleEndian), &bases);
-        Some(Self { contents, is_eh_frame: true, bases, index, damage })
-    }
+        Some(Self::new(elf, contents, true, BaseAddresses::default().set_eh_frame(address)))
+}
 
     pub fn debug_frame(elf: &Rc<Elf>) -> Option<Self> {
         let contents = elf.section(".debug_frame").ok().filter(|it| !it.is_empty())?;
-        let bases = BaseAddresses::default();
-        let (index, damage) = index(&DebugFrame::new(&contents, LittleEndian), &bases);
-        Some(Self { contents, is_eh_frame: false, bases, index, damage })
+        Some(Self::new(elf, contents, false, BaseAddresses::default()))
     }
 
+    fn new(elf: &Rc<Elf>, contents: Contents, is_eh_frame: bool, bases: BaseAddresses) -> Self {
+        let (index, damage) = Default::default();
+        Self { elf: Rc::clone(elf), contents, is_eh_frame, bases, index, damage }
+}
+
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        self.entry(address).map(|(function, _)| function.clone())
+        self.entry(address).map(|(function, _)| function)
     }
 
     pub fn rule(&self, address: u64) -> gimli::Result<Rule> {
@@ -63,9 +69,29 @@ impl UnwindTable {
         }
     }
 
-    fn entry(&self, address: u64) -> Option<&(Range<u64>, usize)> {
-        let end = self.index.partition_point(|(function, _)| function.start <= address);
-        self.index[..end].last().filter(|(function, _)| function.contains(&address))
+    fn entry(&self, address: u64) -> Option<Entry> {
+        self.entry_by_header(address).or_else(|| {
+            let index = self.index.get_or_init(|| {
+                let (index, damage) = match self.is_eh_frame {
+                    true => index(&EhFrame::new(&self.contents, LittleEndian), &self.bases),
+                    false => index(&DebugFrame::new(&self.contents, LittleEndian), &self.bases),
+                };
+                self.damage.set(damage);
+                index
+            });
+            let end = index.partition_point(|(function, _)| function.start <= address);
+            index[..end].last().filter(|(function, _)| function.contains(&address)).cloned()
+        })
+    }
+
+    fn entry_by_header(&self, address: u64) -> Option<Entry> {
+        let (header, bases) = header(&self.elf).filter(|_| self.is_eh_frame)?;
+        let pointer = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
+        let offset = pointer.checked_sub(self.bases.eh_frame.section?)? as usize;
+        let section = EhFrame::new(&self.contents, LittleEndian);
+        let entry = section.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset).ok()?;
+        let function = entry.initial_address()..entry.end_address();
+        (function.start != 0 && function.contains(&address)).then_some((function, offset))
     }
 
     fn rule_in<'a, S: UnwindSection<Slice<'a>>>(
@@ -73,7 +99,7 @@ impl UnwindTable {
         section: &S,
         address: u64,
     ) -> gimli::Result<Rule> {
-        let &(_, offset) = self.entry(address).ok_or(gimli::Error::NoUnwindInfoForAddress)?;
+        let (_, offset) = self.entry(address).ok_or(gimli::Error::NoUnwindInfoForAddress)?;
         let entry = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(section, &self.bases, &mut context, address)?;
@@ -108,7 +134,7 @@ impl UnwindTable {
 fn index<'a, S: UnwindSection<Slice<'a>>>(
     section: &S,
     bases: &BaseAddresses,
-) -> (Vec<(Range<u64>, usize)>, Option<gimli::Error>) {
+) -> (Vec<Entry>, Option<gimli::Error>) {
     let (mut index, mut damage) = (Vec::new(), None);
     let mut entries = section.entries(bases);
     while let Ok(Some(entry)) = entries.next().inspect_err(|error| damage = Some(*error)) {
@@ -124,10 +150,10 @@ fn index<'a, S: UnwindSection<Slice<'a>>>(
     (index, damage)
 }
 
-/// For a file without section headers.
-fn eh_frame_address(elf: &Elf) -> Option<u64> {
+/// The linker's `.eh_frame_hdr`.
+fn header(elf: &Elf) -> Option<(ParsedEhFrameHdr<Slice<'_>>, BaseAddresses)> {
     let address = elf.segments(PT_GNU_EH_FRAME).next()?.p_vaddr(object::LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame_hdr(address);
     let header = EhFrameHdr::new(elf.bytes_from(address)?, LittleEndian).parse(&bases, 8).ok()?;
-    header.eh_frame_ptr().direct().ok()
+    Some((header, bases))
 }

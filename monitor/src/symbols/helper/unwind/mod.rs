@@ -12,14 +12,52 @@ use super::arch;
 use super::module::Callee;
 use super::target::Target;
 use super::unwind_rule::Rule;
-use crate::symbols::protocol::Thread;
-use monitor_core::observation::stack::Unwound;
+use crate::symbols::protocol::{Stacks, Thread, ThreadStack};
+use monitor_core::observation::stack::Stack;
+use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 /// Counts inlined frames too.
 const MAX_FRAMES: usize = 768;
 
-pub fn unwind(target: &mut Target, thread: &Thread, live: bool) -> Unwound {
+/// An answer ends after this many distinct frames, to fit in a message.
+const FRAMES_PER_ANSWER: usize = 8 * MAX_FRAMES;
+/// Or after this long, to stay well within its deadline.
+const TIME_PER_ANSWER: Duration = Duration::from_millis(500);
+
+/// Threads that stand in the same calls, as a pool's do, are named once.
+pub fn all(target: &mut Target, threads: &[Thread], live: bool) -> Stacks {
+    let (start, mut frame_count) = (Instant::now(), 0);
+    let (mut stacks, mut named) = (Stacks::default(), HashMap::new());
+    for thread in threads {
+        let Walk { frames, complete, inferred, scanned } = walk(target, thread, live);
+        let calls = Vec::from_iter(frames.iter().map(|it| (it.cursor.pc, it.cursor.returned_to, it.signal)));
+        let (stack, machine_frames) = named.entry((calls, complete, inferred)).or_insert_with(|| {
+            let all = naming::name(target, &frames);
+            let truncated = !complete || all.len() > MAX_FRAMES;
+            let (machine_frames, frames): (Vec<_>, Vec<_>) = all.into_iter().take(MAX_FRAMES).unzip();
+            frame_count += frames.len();
+            stacks.distinct.push(Stack { frames, truncated, inferred });
+            (stacks.distinct.len() - 1, machine_frames)
+        });
+        let stack_pointers = machine_frames.iter().map(|at| frames[*at].cursor.sp).collect();
+        stacks.threads.push(ThreadStack { stack: *stack, stack_pointers, scanned });
+        if frame_count > FRAMES_PER_ANSWER || start.elapsed() > TIME_PER_ANSWER {
+            break;
+        }
+    }
+    stacks
+}
+
+struct Walk {
+    frames: Vec<MachineFrame>,
+    complete: bool,
+    inferred: bool,
+    scanned: bool,
+}
+
+fn walk(target: &mut Target, thread: &Thread, live: bool) -> Walk {
     let memory = StackMemory::new(thread, live.then(|| Rc::clone(target.link)));
     let mut walker = Walker { target, memory, inferred: false, scan_effort: 0 };
     let mut cursor = Cursor::new(&thread.registers);
@@ -32,13 +70,7 @@ pub fn unwind(target: &mut Target, thread: &Thread, live: bool) -> Unwound {
             outcome => break matches!(outcome, Err(Stop::Outermost)),
         }
     };
-    let (inferred, scanned) = (walker.inferred, walker.scan_effort > 0);
-    let mut unwound = naming::name(target, &frames);
-    unwound.stack.truncated = !complete || unwound.stack.frames.len() > MAX_FRAMES;
-    (unwound.stack.inferred, unwound.scanned) = (inferred, scanned);
-    unwound.stack.frames.truncate(MAX_FRAMES);
-    unwound.stack_pointers.truncate(MAX_FRAMES);
-    unwound
+    Walk { frames, complete, inferred: walker.inferred, scanned: walker.scan_effort > 0 }
 }
 
 /// The registers in each frame, innermost first, up to the first whose stack pointer is `sp`.

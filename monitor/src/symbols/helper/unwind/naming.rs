@@ -7,14 +7,14 @@ use crate::symbols::helper::module::{Callee, Module};
 use crate::symbols::helper::target::Target;
 use itertools::Itertools;
 use monitor_core::mpi::standard;
-use monitor_core::observation::stack::{Frame, Unwound};
+use monitor_core::observation::stack::Frame;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
 const MAX_TAIL_CALLERS: usize = 16;
 
-pub fn name(target: &mut Target, machine_frames: &[MachineFrame]) -> Unwound {
-    let mut unwound = Unwound::default();
+/// Each source frame, with the index of the machine frame that it is in.
+pub fn name(target: &mut Target, machine_frames: &[MachineFrame]) -> Vec<(usize, Frame)> { let mut named = Vec::new();
     for (index, machine) in machine_frames.iter().enumerate() {
         // A handler "returns" to the first instruction of the trampoline.
         let address = if machine.signal { machine.cursor.pc } else { machine.cursor.address() };
@@ -28,10 +28,9 @@ pub fn name(target: &mut Target, machine_frames: &[MachineFrame]) -> Unwound {
                 frame.function = Some(demangle(&name));
             }
         }
-        unwound.stack_pointers.extend(frames.iter().map(|_| machine.cursor.sp));
-        unwound.stack.frames.extend(frames);
-    }
-    unwound
+        named.extend(frames.into_iter().map(|frame| (index, frame)));
+}
+named
 }
 
 /// MPICH's `MPI_Waitall` is only a jump to such a function.
@@ -90,8 +89,7 @@ fn public_tail_caller(module: &Module, callee: Callee, internal: u64) -> Option<
         let Callee::Local(start) = pending.pop_front()? else { continue };
         let jumps = module.tail_calls(start);
         if jumps.contains(&Callee::Local(internal)) {
-            let name = &module.symbols().function_at(start)?.name;
-            return (!name.starts_with('_')).then(|| Rc::clone(name));
+            return Some(module.symbols().function_at(start)?.name).filter(|it| !it.starts_with('_'));
         }
         pending.extend(jumps.iter().cloned());
     }

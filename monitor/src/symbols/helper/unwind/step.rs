@@ -6,7 +6,7 @@ use crate::symbols::helper::arch::{
 };
 use crate::symbols::helper::unwind_rule::{Cfa, Rule, Saved};
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Value};
-use monitor_core::observation::stack::Registers;
+use monitor_core::observation::stack::{REGISTERS, Registers};
 
 const MAX_EXPRESSION_STEPS: u32 = 256;
 
@@ -15,7 +15,7 @@ const MAX_EXPRESSION_STEPS: u32 = 256;
 pub struct Cursor {
     pub pc: u64,
     pub sp: u64,
-    general: [Option<u64>; 32],
+    general: [Option<u64>; REGISTERS],
     /// `pc` is a return address, rather than where the thread was stopped or interrupted.
     pub returned_to: bool,
 }
@@ -54,7 +54,7 @@ impl Cursor {
         let pc = arch::code_address(self.restore(return_address, cfa, memory)?);
         let sp = rule.saved(STACK_POINTER).map_or(Ok(cfa), |it| self.restore(it, cfa, memory))?;
 
-        let mut general = [None; 32];
+        let mut general = [None; REGISTERS];
         for register in CALLEE_SAVED.map(usize::from) {
             general[register] = self.general[register];
         }
