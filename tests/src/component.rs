@@ -21,6 +21,7 @@ pub enum Component {
     PySpy,
     /// A Python with PyTorch, mpi4py and a Jupyter kernel.
     PythonPackages,
+    CargoDeny,
 }
 
 impl Component {
@@ -30,6 +31,7 @@ impl Component {
             Self::FreeThreadedPython => "python-free-threaded",
             Self::PySpy => "py-spy",
             Self::PythonPackages => "python-packages",
+            Self::CargoDeny => "cargo-deny",
             Self::Glibc2_17 => "glibc-2.17",
             Self::Glibc2_28 => "glibc-2.28",
             Self::Glibc2_34 => "glibc-2.34",

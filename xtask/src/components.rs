@@ -39,6 +39,7 @@ fn source(component: Component) -> Source {
             "mpi4py",
             "mpich=4",
         ]),
+        Component::CargoDeny => Source::CondaForge(&["cargo-deny=0.19"]),
         Component::IntelMpi => Source::PyPi("impi-devel==2021.17.2"),
         Component::Debian13 => Source::Debian(
             "trixie",

@@ -8,17 +8,16 @@ use serde_json::Value;
 use spdx::{Expression, ParseMode};
 use xshell::{Shell, cmd};
 
-/// These ask only for a notice, and are compatible with version 2 of the GPL.
+/// `deny.toml` lists the licences that are allowed. The kernel programs may use only those of them
+/// that are compatible with version 2 of the GPL.
 const FOR_THE_KERNEL: &[&str] =
     &["MIT", "0BSD", "BSD-2-Clause", "BSD-3-Clause", "ISC", "Unicode-3.0", "Zlib"];
-/// Allowed in user space as well. The second covers the list of certificate authorities.
-const FOR_USER_SPACE: &[&str] = &["Apache-2.0", "CDLA-Permissive-2.0"];
 
 struct Part {
     package: &'static str,
     target: &'static str,
     features: &'static [&'static str],
-    allowed: &'static [&'static [&'static str]],
+    is_in_kernel: bool,
 }
 
 const PARTS: [Part; 2] = [
@@ -26,28 +25,31 @@ const PARTS: [Part; 2] = [
         package: "monitor",
         target: crate::build::STATIC_TARGET,
         features: &[],
-        allowed: &[FOR_THE_KERNEL, FOR_USER_SPACE],
+        is_in_kernel: false,
     },
     Part {
         package: "monitor-ebpf",
         target: "bpfel-unknown-none",
         features: &["--features=monitor-ebpf/programs"],
-        allowed: &[FOR_THE_KERNEL],
+        is_in_kernel: true,
     },
 ];
 
 /// Fails if a licence is not allowed. A text that several crates share is given once.
 pub fn notices(sh: &Shell) -> Result<String> {
     let mut users = BTreeMap::<String, BTreeSet<String>>::new();
+    let listed = listed()?;
     for part in &PARTS {
+        let mut allowed = Vec::from_iter(listed.iter().map(String::as_str));
+        allowed.retain(|it| !part.is_in_kernel || FOR_THE_KERNEL.contains(it));
         for package in linked(sh, part)? {
             let (name, licence) = (title(&package), package["license"].as_str().unwrap_or("none"));
             ensure!(
-                is_allowed(licence, &part.allowed.concat()),
+                is_allowed(licence, &allowed),
                 "the licence of {name}, `{licence}`, is not allowed in {}; \
                  replace the crate, or review the licence and add it to {}",
                 part.package,
-                file!()
+                if part.is_in_kernel { concat!("deny.toml and ", file!()) } else { "deny.toml" }
             );
             for text in texts(sh, &package, licence)? {
                 users.entry(text).or_default().insert(format!("{name} ({licence})\n"));
@@ -60,6 +62,12 @@ pub fn notices(sh: &Shell) -> Result<String> {
     }));
     sections.sort();
     Ok(sections.concat())
+}
+
+fn listed() -> Result<Vec<String>> {
+    let settings: toml::Table = include_str!("../../../deny.toml").parse()?;
+    let list = settings.get("licenses").and_then(|it| it.get("allow"));
+    Ok(list.context("deny.toml allows no licence")?.clone().try_into()?)
 }
 
 /// Where the toolchain keeps its own notices, and the standard texts.
@@ -132,4 +140,10 @@ fn one_choice_must_be_wholly_allowed() {
     for licence in ["Apache-2.0", "MIT AND LGPL-2.1-only", "CDDL-1.0", "none", "", "MIT OR"] {
         assert!(!is_allowed(licence, FOR_THE_KERNEL), "{licence}");
     }
+}
+
+#[test]
+fn the_kernels_licences_are_some_of_those_in_deny_toml() {
+    let listed = listed().unwrap();
+    assert!(FOR_THE_KERNEL.iter().all(|licence| listed.iter().any(|it| it == licence)));
 }
