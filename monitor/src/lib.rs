@@ -10,8 +10,8 @@ pub mod daemon;
 pub mod doctor;
 pub mod error;
 pub mod features;
-#[cfg(test)]
-mod fuzz;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 pub mod host;
 pub mod probes;
 pub mod process;

@@ -49,7 +49,7 @@ enum Task {
     /// Install and build what `test`, `matrix --ends`, `vm` and `systemd` need
     #[command(hide = true)]
     Prepare,
-    /// Check formatting and imports, and run clippy on the user-space and the kernel code
+    /// Check formatting, imports and dependencies, and run clippy on the user-space and the kernel code
     Lint,
     /// Run the end-to-end lock cases on other kernels, under QEMU
     Vm(vm::Arguments),
@@ -71,17 +71,8 @@ enum Task {
     /// The part of `package --check` that needs root
     #[command(hide = true)]
     TryPackages { older: std::path::PathBuf, newer: std::path::PathBuf, server: std::path::PathBuf },
-    /// Feed each parser damaged input for DURATION
-    Fuzz {
-        #[arg(default_value = "10s", value_parser = humantime::parse_duration)]
-        duration: Duration,
-        /// Only those whose name starts like this
-        #[arg(long, default_value = "")]
-        parser: String,
-        /// Repeat an earlier run
-        #[arg(long)]
-        seed: Option<u64>,
-    },
+    /// Fuzz each parser for DURATION, guided by coverage
+    Fuzz(fuzz::Arguments),
     /// Run the daemon under churn, and fail if its memory or descriptors grow
     Soak {
         #[arg(default_value = "30m", value_parser = humantime::parse_duration)]
@@ -128,7 +119,7 @@ fn main() -> Result<()> {
         Task::Bench { filter } => bench::run(&sh, filter),
         Task::Picture => picture::run(&sh),
         Task::TakePicture => picture::take(&sh),
-        Task::Fuzz { duration, parser, seed } => fuzz::run(&sh, duration, &parser, seed),
+        Task::Fuzz(arguments) => fuzz::run(&sh, &arguments),
         Task::Soak { duration } => soak::run(&sh, duration),
         Task::SoakContained { duration, monitor, churn } => {
             soak::contained(&sh, duration, &monitor, &churn)

@@ -2,7 +2,7 @@
 //! searches for it in what the daemon gives out.
 
 use super::metrics::{labels, ranks};
-use crate::fuzz::captures::seeds;
+use crate::fuzz::captures::records;
 use crate::render::convert::ToText;
 use crate::render::locks;
 use itertools::Itertools;
@@ -33,7 +33,7 @@ const OWNERS: [&str; 9] = [
 
 #[test]
 fn another_users_text_reaches_no_reply_and_no_metric() {
-    let (captures, shown_to_root) = (seeds(), Cell::new(0));
+    let (captures, shown_to_root) = (records(), Cell::new(0));
     let config = ProptestConfig {
         cases: 4,
         rng_seed: RngSeed::Fixed(1),

@@ -1,71 +1,71 @@
-//! A seeded mutation fuzzer. Each parser has a test named `fuzz_*`, beside it or in this folder.
+//! Fuzzing. None of it is in the shipped binary.
 //!
-//! Those tests run a fixed number of rounds. `cargo xtask fuzz` sets `FUZZ_SECONDS` and
-//! `FUZZ_SEED`, and builds with overflow checks.
+//! Each of `TARGETS` feeds bytes to one parser. The `lockmon-fuzz` crate runs them under libFuzzer,
+//! and `tests.rs` replays their seeds and every past find. Smaller parsers have a `blind` test.
 
+pub mod allocations;
+#[cfg(test)]
+mod blind;
 pub mod captures;
-mod decoders;
+#[cfg(test)]
+mod identity;
+mod locks;
 pub mod mutate;
+pub mod mutator;
+pub mod programs;
+mod random;
+#[cfg(test)]
 mod reports;
+#[cfg(test)]
+mod tests;
 
-use crate::process::clock::thread_time;
-use std::fmt::Debug;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+#[cfg(test)]
+pub use self::blind::{run, text};
+use self::mutator::Format;
+pub use self::random::Random;
+use crate::daemon::socket;
+use crate::probes::btf;
+use crate::process::{core_file, python};
+use crate::symbols;
+use rustix::fs::{MemfdFlags, memfd_create};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
 
-/// In a timed run, an input that takes more CPU time is a fault.
-const SLOW: Duration = Duration::from_secs(3);
+pub const TARGETS: [Target; 8] = [
+    symbols::fuzz::UNWIND,
+    symbols::fuzz::ELF,
+    btf::fuzz::TARGET,
+    locks::TARGET,
+    python::fuzz::TARGET,
+    core_file::fuzz::TARGET,
+    captures::TARGET,
+    socket::fuzz::TARGET,
+];
 
-/// SplitMix64.
-pub struct Random(u64);
+/// An input that takes more CPU time is a find.
+pub const MAX_CPU_TIME: Duration = Duration::from_secs(10);
+/// So is one that has more allocated in one piece.
+const MAX_ALLOCATION: usize = 256 << 20;
 
-impl Random {
-    pub fn new(seed: u64) -> Self {
-        Self(seed)
-    }
-
-    pub fn word(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    pub fn below(&mut self, limit: usize) -> usize {
-        (self.word() % limit.max(1) as u64) as usize
-    }
-
-    pub fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
-        &items[self.below(items.len())]
-    }
+pub struct Target {
+    pub name: &'static str,
+    pub format: Format,
+    /// Sound inputs, made on this machine from real ones.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+    /// Asserts whatever must hold, and says whether the parser got anything out of the input.
+    pub parse: fn(&[u8]) -> bool,
 }
 
-/// `parse` may assert whatever must hold, and says whether it accepted the input. A run fails
-/// unless some inputs are accepted and some are not, since it has then tested little.
-pub fn run<T: Debug>(rounds: u64, make: impl Fn(&mut Random) -> T, parse: impl Fn(&T) -> bool) {
-    let setting = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().expect(name));
-    let (span, seed) = (setting("FUZZ_SECONDS").map(Duration::from_secs), setting("FUZZ_SEED"));
-    let (began, mut random) = (Instant::now(), Random(seed.unwrap_or(1)));
-    let (mut round, mut accepted) = (0, 0);
-    while round < rounds || span.is_some_and(|span| began.elapsed() < span) {
-        let (input, start) = (make(&mut random), thread_time());
-        let outcome = catch_unwind(AssertUnwindSafe(|| parse(&input)));
-        let took = thread_time() - start;
-        let is_slow = span.is_some() && took > SLOW;
-        assert!(outcome.is_ok() && !is_slow, "round {round}, {took:?}: {input:?}");
-        (round, accepted) = (round + 1, accepted + u64::from(matches!(outcome, Ok(true))));
+impl Target {
+    /// Panics on a find.
+    pub fn check(&self, input: &[u8]) -> bool {
+        let (is_accepted, largest) = allocations::largest(|| (self.parse)(input));
+        assert!(largest <= MAX_ALLOCATION, "{largest} bytes were allocated at once");
+        is_accepted
     }
-    println!("{round} inputs, {accepted} accepted");
-    assert!(0 < accepted && accepted < round, "{accepted} of {round} inputs were accepted");
-}
-
-/// Damaged copies of these texts, read as `/proc` is.
-pub fn text(rounds: u64, seeds: &[&str], parse: impl Fn(&str) -> bool) {
-    let make = |random: &mut Random| {
-        let seed = random.pick(seeds).as_bytes();
-        String::from_utf8_lossy(&mutate::text(random, seed, seeds)).into_owned()
-    };
-    run(rounds, make, |text| parse(text));
 }
 
 #[track_caller]
@@ -73,8 +73,10 @@ pub fn assert_harmless(output: &str) {
     assert!(!output.contains(|it: char| it.is_control() && it != '\n'), "{output:?}");
 }
 
-#[test]
-#[should_panic(expected = "round")]
-fn it_finds_a_parser_that_slices_inside_a_character() {
-    text(2000, &["name=value"], |text| text.len() > 4 && &text[..4] == "name");
+/// A file in memory, and a path that leads to it while it is open.
+pub fn memory_file(bytes: &[u8]) -> (File, PathBuf) {
+    let file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).unwrap());
+    file.write_all_at(bytes, 0).unwrap();
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    (file, path.into())
 }

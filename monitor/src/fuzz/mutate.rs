@@ -40,16 +40,15 @@ pub fn text(random: &mut Random, seed: &[u8], others: &[&str]) -> Vec<u8> {
 
 /// Overwrites a few fields, so that offsets into the rest stay true.
 pub fn binary(random: &mut Random, bytes: &mut [u8]) {
-    for _ in 0..1 << random.below(5) {
-        let width = 1 << random.below(4);
-        let start = random.below(bytes.len()) / width * width;
-        let value = number(random) >> (8 * (8 - width) * random.below(2));
-        bytes[start..]
-            .iter_mut()
-            .zip(value.to_le_bytes())
-            .take(width)
-            .for_each(|(to, it)| *to = it);
-    }
+    (0..1 << random.below(5)).for_each(|_| field(random, bytes));
+}
+
+/// Overwrites one field with an awkward number.
+pub fn field(random: &mut Random, bytes: &mut [u8]) {
+    let width = 1 << random.below(4);
+    let start = random.below(bytes.len()) / width * width;
+    let value = number(random) >> (8 * (8 - width) * random.below(2));
+    bytes[start..].iter_mut().zip(value.to_le_bytes()).take(width).for_each(|(to, it)| *to = it);
 }
 
 pub fn number(random: &mut Random) -> u64 {
@@ -68,9 +67,13 @@ pub fn json(random: &mut Random, value: &mut Value, rarity: usize) {
         Value::Object(fields) => fields.values_mut().for_each(|it| json(random, it, rarity)),
         _ => {}
     }
-    if random.below(rarity) != 0 {
-        return;
+    if random.below(rarity) == 0 {
+        json_value(random, value);
     }
+}
+
+/// Changes this value itself.
+pub fn json_value(random: &mut Random, value: &mut Value) {
     match value {
         Value::Bool(flag) => *flag ^= true,
         Value::Number(it) if it.is_f64() => {

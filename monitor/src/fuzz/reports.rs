@@ -1,8 +1,7 @@
-//! Saved reports and incidents, through everything that shows them, and socket requests.
+//! Saved reports and incidents, through everything that shows them.
 
 use super::{Random, assert_harmless, mutate, run};
 use crate::daemon::incidents::{self, store};
-use crate::daemon::socket::protocol::{self, MAX_REQUEST_BYTES, Request};
 use crate::render::types::Report;
 use crate::render::verdict::wording;
 use crate::render::{profiles, text};
@@ -10,9 +9,6 @@ use monitor_core::merge;
 use monitor_core::report::scope;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::io::Write;
-use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
 
 /// Real incidents, shortened and added to so that every part of a report occurs.
 const INCIDENT: &str = include_str!("incident.json");
@@ -92,19 +88,6 @@ fn fuzz_incidents() {
         assert_harmless(&incidents::text::render(&incident, false));
         assert_harmless(&incidents::text::list(&[incident.head]));
         true
-    });
-}
-
-#[test]
-fn fuzz_socket_requests() {
-    let request = r#"{"version":1,"pid_namespace":4026531836,"body":{"processes":{"pids":[1,22],"all_threads":true,"invite":false}}}"#;
-    super::text(2000, &[request], |line| {
-        let (mut client, server) = UnixStream::pair().unwrap();
-        client.write_all(&line.as_bytes()[..line.len().min(16 << 10)]).unwrap();
-        drop(client);
-        let deadline = Instant::now() + Duration::from_secs(60);
-        let envelope = protocol::receive(&server, MAX_REQUEST_BYTES, deadline);
-        envelope.is_ok_and(|it| serde_json::from_value::<Request>(it.body).is_ok())
     });
 }
 

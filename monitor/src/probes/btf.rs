@@ -3,6 +3,9 @@
 //! It has some 150,000 types and we want a few dozen. The crates that parse it build them all,
 //! which takes longer than a whole inspection.
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
+
 use anyhow::{Context, Result, ensure};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 

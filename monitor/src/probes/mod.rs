@@ -4,7 +4,7 @@
 //! however the monitor ends.
 
 mod attach;
-mod btf;
+pub(crate) mod btf;
 mod budget;
 mod calibration;
 mod load;

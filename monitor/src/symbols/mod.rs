@@ -9,6 +9,8 @@ mod protocol;
 mod wire;
 
 pub use self::client::{Symbols, regular_file};
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::helper::fuzz;
 pub use self::helper::{DECODES_FUNCTIONS, serve};
 use serde::{Deserialize, Serialize};
 use std::fs::File;

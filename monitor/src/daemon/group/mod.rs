@@ -1,6 +1,8 @@
 //! One thread that watches the processes with the same settings.
 
 mod findings;
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzz;
 mod members;
 mod pace;
 pub(super) mod question;

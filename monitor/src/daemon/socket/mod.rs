@@ -4,6 +4,8 @@
 
 pub(super) mod answer;
 pub mod client;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 pub(super) mod guests;
 mod jobs;
 mod limits;

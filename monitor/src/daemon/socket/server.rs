@@ -2,7 +2,7 @@
 
 use super::limits::Limits;
 use super::privacy::Peer;
-use super::protocol::{self, MAX_REQUEST_BYTES, Reply, Request, VERSION};
+use super::protocol::{self, Envelope, MAX_REQUEST_BYTES, Reply, Request, VERSION};
 use super::{answer, jobs};
 use crate::daemon::{Shared, lock, spawn};
 use crate::render::convert::ToText;
@@ -83,12 +83,20 @@ fn accept(
 fn respond(stream: &UnixStream, peer: Peer, shared: &Shared) -> Result<Reply> {
     let request = protocol::receive(stream, MAX_REQUEST_BYTES, Instant::now() + TRANSFER_DEADLINE)
         .context("that is not a request; use `monitor inspect` or `monitor top`")?;
+    carry_out(decode(request)?, peer, shared)
+}
+
+pub(super) fn decode(request: Envelope<serde_json::Value>) -> Result<Request> {
     ensure!(request.version == VERSION, "it speaks version {VERSION}; use the same release");
     ensure!(
         request.pid_namespace == protocol::pid_namespace(),
         "it is in another PID namespace; ask from outside the container"
     );
-    match serde_json::from_value(request.body).context("it knows no such request; upgrade it")? {
+    serde_json::from_value(request.body).context("it knows no such request; upgrade it")
+}
+
+pub(super) fn carry_out(request: Request, peer: Peer, shared: &Shared) -> Result<Reply> {
+    match request {
         Request::Processes(request) => {
             Ok(Reply::Processes(answer::processes(&request, peer, shared)?.to_text().into()))
         }

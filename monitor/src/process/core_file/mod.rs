@@ -3,6 +3,8 @@
 //! The file is read in small pieces, and never mapped, so its size costs nothing.
 
 mod elf;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 mod handles;
 mod modules;
 mod notes;

@@ -35,6 +35,8 @@ pub type Read<'a> = &'a dyn Fn(u64, usize) -> Vec<u8>;
 pub struct Heap<'a> {
     pub layout: Layout,
     read: Read<'a>,
+    /// How much is read at once. The fuzzer lowers it, to learn which bytes matter.
+    pub(super) page_bytes: u64,
     pages: Cache<[u8]>,
     type_names: Cache<str>,
     strings: Cache<str>,
@@ -75,6 +77,7 @@ impl<'a> Heap<'a> {
         Self {
             layout,
             read,
+            page_bytes: PAGE,
             pages,
             type_names,
             strings,
@@ -113,13 +116,14 @@ impl<'a> Heap<'a> {
         if self.pages.0.borrow().len() >= MAX_CACHED_PAGES {
             self.forget_pages();
         }
-        self.pages.get(start, || Some((self.read)(start, PAGE as usize).into()))
+        self.pages.get(start, || Some((self.read)(start, self.page_bytes as usize).into()))
     }
 
     fn fill(&self, mut address: u64, mut rest: &mut [u8]) -> Option<()> {
         while !rest.is_empty() {
-            let within = (address % PAGE) as usize;
-            let (part, later) = rest.split_at_mut(rest.len().min(PAGE as usize - within));
+            let within = (address % self.page_bytes) as usize;
+            let (part, later) =
+                rest.split_at_mut(rest.len().min(self.page_bytes as usize - within));
             let page = self.page(address - within as u64)?;
             part.copy_from_slice(page.get(within..within + part.len())?);
             (address, rest) = (address.checked_add(part.len() as u64)?, later);

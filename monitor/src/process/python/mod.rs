@@ -3,8 +3,8 @@
 mod attributes;
 mod executors;
 pub mod frames;
-#[cfg(test)]
-mod fuzz;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 mod heap;
 pub mod holders;
 pub mod layout;

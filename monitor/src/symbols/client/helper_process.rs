@@ -18,7 +18,7 @@ const START_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct HelperProcess {
     pub wire: Wire,
-    child: Option<Child>,
+    pub(super) child: Option<Child>,
 }
 
 impl HelperProcess {

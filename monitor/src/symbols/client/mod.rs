@@ -3,6 +3,8 @@
 mod debug_files;
 mod debuginfod;
 mod exchange;
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzz;
 mod helper_process;
 mod modules;
 mod mpi;

@@ -1,8 +1,8 @@
 //! The unprivileged side: all parsing of users' files happens here.
 
 mod arch;
-#[cfg(test)]
-mod fuzz;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzz;
 mod link;
 mod module;
 #[cfg(target_arch = "x86_64")]
