@@ -5,7 +5,7 @@ use super::modules::Modules;
 use super::notes::Notes;
 use super::{Debuginfod, Options, Symbols};
 use crate::symbols::fuzz::serve;
-use crate::symbols::wire::Wire;
+use crate::wire::Wire;
 use std::os::unix::net::UnixStream;
 
 impl Symbols {

@@ -12,7 +12,7 @@ use crate::fuzz::mutator::Format;
 use crate::fuzz::programs::compile;
 use crate::fuzz::{self, memory_file};
 use crate::symbols::protocol::*;
-use crate::symbols::wire::Wire;
+use crate::wire::Wire;
 use lru::LruCache;
 use monitor_core::observation::stack::Registers;
 use object::{Object, ObjectSymbol, SymbolKind};

@@ -6,7 +6,7 @@ use crate::fuzz::{self, Random, mutate};
 use crate::symbols::helper::module::Module;
 use crate::symbols::helper::module::demangle::demangle;
 use crate::symbols::protocol::*;
-use crate::symbols::wire::Wire;
+use crate::wire::Wire;
 use monitor_core::scene;
 use object::{Object, ObjectSection};
 use std::io::Write;
