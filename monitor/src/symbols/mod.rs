@@ -8,6 +8,8 @@ mod helper;
 mod protocol;
 
 pub use self::client::{Symbols, regular_file};
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::helper::fuzz;
 pub use self::helper::{DECODES_FUNCTIONS, serve};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
