@@ -55,7 +55,10 @@ fn a_stopped_monitor_loses_its_breakpoints_and_trusts_no_hold_from_before() {
         let report = recording.stop();
         let former: u32 = subject.wait_for_line("former ")["former ".len()..].parse().unwrap();
         assert!(
-            !report.only_finding("long_hold|starvation|stuck_wait").culprit_tids().contains(&former),
+            !report
+                .only_finding("long_hold|starvation|stuck_wait")
+                .culprit_tids()
+                .contains(&former),
             "{report}"
         );
         assert!(libc_code(subject.pid()) == code, "a breakpoint outlasted the monitor");

@@ -60,8 +60,8 @@ pub struct Registers {
 /// A stack with the place of each frame in the thread's memory.
 #[derive(Clone, Debug, Default)]
 pub struct Unwound {
-/// Threads that stand in the same calls may share one.
-pub stack: Arc<Stack>,
+    /// Threads that stand in the same calls may share one.
+    pub stack: Arc<Stack>,
     /// The stack pointer in each of `stack.frames`.
     pub stack_pointers: Vec<u64>,
     /// A frame was found by searching the stack, which can be misled.

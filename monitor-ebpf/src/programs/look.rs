@@ -51,7 +51,7 @@ pub extern "C" fn look(context: &Context) -> i32 {
     record.last_ran = kernel(field!(address, task_last_ran));
     record.cpu_time = kernel(field!(address, task_cpu_time));
     record.thread_pointer = kernel(field!(address, task_thread_pointer));
-// After a window, an entry may be that of an earlier wait.
+    // After a window, an entry may be that of an earlier wait.
     if window::is_exact() {
         record.waiting_since = WAITS.find(&address).map_or(0, |wait| wait.since);
     }

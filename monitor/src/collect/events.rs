@@ -100,7 +100,8 @@ impl EventReader {
         tools: &mut Tools,
         targets: &mut BTreeMap<u32, Target>,
         sample: &Sample,
-        stack: Arc<Stack>, ) -> Option<(Site, Weight)> {
+        stack: Arc<Stack>,
+    ) -> Option<(Site, Weight)> {
         let target = targets.get_mut(&sample.header.pid)?;
         let LockKey { address, op, .. } = sample.lock;
         let is_named = stack.frames.first().is_some_and(|frame| frame.module.is_some());

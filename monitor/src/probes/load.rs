@@ -4,8 +4,8 @@ use super::btf::Types;
 use super::wait_hooks::WaitHooks;
 use super::wait_sampler::WaitSampler;
 use super::{
-    Fallback, Kernel, Level, Options, Shared, Table, WaitSource, attach, growing_maps, memlock, multi, offsets,
-    self_check, sites, support,
+    Fallback, Kernel, Level, Options, Shared, Table, WaitSource, attach, growing_maps, memlock,
+    multi, offsets, self_check, sites, support,
 };
 use crate::error;
 use crate::error::with_remedy;
@@ -75,12 +75,13 @@ impl Kernel {
         let has_cookies = support::attach_cookies().is_ok();
         let (facts, btf, mut loader) = std::thread::scope(|scope| {
             let facts = scope.spawn(|| {
-let types = Types::index(raw_btf)?;
-anyhow::Ok((offsets::read(&types)?, growing_maps::are_safe(&types)))
-});
+                let types = Types::index(raw_btf)?;
+                anyhow::Ok((offsets::read(&types)?, growing_maps::are_safe(&types)))
+            });
             let (btf, loader) = (Btf::parse(raw_btf, Endianness::default()), EbpfLoader::new());
-            (facts.join(), btf, loader) });
-let (offsets, can_grow) = facts.map_err(|_| anyhow!("the kernel's BTF is malformed"))??;
+            (facts.join(), btf, loader)
+        });
+        let (offsets, can_grow) = facts.map_err(|_| anyhow!("the kernel's BTF is malformed"))??;
         let by_scheduler =
             options.level >= Level::Waits && options.wait_source == WaitSource::Sched;
         let wait_budget = options.wait_budget.filter(|_| by_scheduler);
@@ -112,7 +113,7 @@ let (offsets, can_grow) = facts.map_err(|_| anyhow!("the kernel's BTF is malform
             loader.map_max_entries("EVENTS", rustix::param::page_size() as u32);
         }
         let growing = if options.small_maps && can_grow { &GROWING_MAPS[..] } else { &[] };
-let mut programs = loader.load(&growing_maps::in_object(OBJECT, growing)?)?;
+        let mut programs = loader.load(&growing_maps::in_object(OBJECT, growing)?)?;
         let btf = btf?;
         if !has_register_helper {
             attach::locate_registers(&mut programs, &btf).context("finding the saved registers")?;

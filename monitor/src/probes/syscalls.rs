@@ -162,10 +162,14 @@ pub unsafe fn entries<K: FromBytes + Copy, V: FromBytes + Copy>(map: BorrowedFd)
         let command = bpf_cmd::BPF_MAP_LOOKUP_BATCH as u32;
         // SAFETY: the kernel writes up to `count` keys and values, for which any bytes are valid, a
         // bucket's 32-bit index, and the count.
-        let result = checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut batch, size_of::<Batch>()) });
+        let result = checked(unsafe {
+            libc::syscall(libc::SYS_bpf, command, &raw mut batch, size_of::<Batch>())
+        });
         // The last batch comes with this error.
         if result.as_ref().err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound) {
-            entries.extend(keys.iter().copied().zip(values.iter().copied()).take(batch.count as usize));
+            entries.extend(
+                keys.iter().copied().zip(values.iter().copied()).take(batch.count as usize),
+            );
         }
         if result.is_err() {
             return entries;

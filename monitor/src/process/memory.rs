@@ -78,10 +78,10 @@ fn read_prefix(tid: u32, address: u64, len: usize) -> Vec<u8> {
     let len = len.min(MAX_READ);
     let mut bytes = Vec::<u8>::with_capacity(len);
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: len };
-let remote = libc::iovec { iov_base: address as *mut _, iov_len: len };
-// SAFETY: `local` lies within the capacity of `bytes`, which outlives the call. The kernel checks `remote`.
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: len };
+    // SAFETY: `local` lies within the capacity of `bytes`, which outlives the call. The kernel checks `remote`.
     let count = unsafe { libc::process_vm_readv(tid as libc::pid_t, &local, 1, &remote, 1, 0) };
     // SAFETY: the kernel has written that many bytes, and no more than `len`.
-unsafe { bytes.set_len(usize::try_from(count).unwrap_or(0)) };
+    unsafe { bytes.set_len(usize::try_from(count).unwrap_or(0)) };
     bytes
 }

@@ -35,8 +35,8 @@ pub struct Reading {
     /// As of its latest entry into the kernel.
     pub registers: Option<Registers>,
     /// Only the task iterator shows it.
-pub thread_pointer: Option<u64>,
-/// Only while it sleeps or is stopped in one.
+    pub thread_pointer: Option<u64>,
+    /// Only while it sleeps or is stopped in one.
     pub syscall: Option<Syscall>,
     /// The one that it has been woken in, while it waits for a CPU. Only the task iterator shows it.
     pub woken_in: Option<Syscall>,
@@ -76,7 +76,7 @@ impl From<&TaskRecord> for Reading {
             cpu_time: Some(Duration::from_nanos(task.cpu_time)),
             waiting_since: Some(Time::from_nanos(task.waiting_since)).filter(|it| !it.is_zero()),
             registers: is_64_bit.then(|| registers(saved)),
-thread_pointer: Some(task.thread_pointer),
+            thread_pointer: Some(task.thread_pointer),
             syscall: Some(syscall)
                 .filter(|it| is_64_bit && state != State::Running && it.number >= 0),
             woken_in: Some(syscall).filter(|it| {
@@ -152,7 +152,9 @@ fn one_from_proc(id: ThreadId, with_call: bool) -> Option<Reading> {
         cpu: stat.processor.unwrap_or(0) as u32,
         last_ran: clock::scheduler_time(&sched, "se.exec_start").filter(|it| !it.is_zero()),
         cpu_time: clock::scheduler_time(&sched, "se.sum_exec_runtime"),
-        waiting_since: None, registers, thread_pointer: None,
+        waiting_since: None,
+        registers,
+        thread_pointer: None,
         syscall: syscall.flatten(),
         woken_in: None,
     })

@@ -129,8 +129,8 @@ pub enum Message {
 #[derive(Serialize, Deserialize)]
 pub enum Need {
     /// Up to `MAX_FILES`. The supply has a byte for each, which is 1 if its file is there.
-Modules(Vec<ModuleId>),
-/// Local files that may hold a module's debug information.
+    Modules(Vec<ModuleId>),
+    /// Local files that may hold a module's debug information.
     DebugFiles(ModuleId, DebugLink),
     /// The debug file with this build ID, from debuginfod.
     Download(ModuleId, Vec<u8>),

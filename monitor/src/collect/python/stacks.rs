@@ -98,8 +98,9 @@ impl PythonStack {
         let all =
             places.into_iter().zip(self.stack.frames).merge_by(kept, |one, other| one.0 <= other.0);
         let (stack_pointers, frames) = all.map(|(at, frame)| (sp(at), frame)).unzip();
-        let stack = Stack { frames, truncated: self.stack.truncated, inferred: native.stack.inferred };
-Unwound { stack: stack.into(), stack_pointers, scanned: native.scanned }
+        let stack =
+            Stack { frames, truncated: self.stack.truncated, inferred: native.stack.inferred };
+        Unwound { stack: stack.into(), stack_pointers, scanned: native.scanned }
     }
 
     /// For each frame, the index of the native one that runs it, or the end if that was cut off.

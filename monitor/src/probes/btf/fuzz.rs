@@ -11,7 +11,7 @@ pub const TARGET: Target = Target {
     name: "btf",
     format: Format::Binary,
     seeds,
-    parse: |input| offsets::read(input).is_ok(),
+    parse: |input| Types::index(input).and_then(|types| offsets::read(&types)).is_ok(),
 };
 
 /// The running kernel's megabytes, cut down to what is looked up.
@@ -34,7 +34,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let len = records.as_bytes().len() as u32;
     let header = [0x1EB9F, 24, 0, len, len, excerpt.strings.len() as u32];
     let seed = [header.as_bytes(), records.as_bytes(), &excerpt.strings].concat();
-    let [of_seed, of_whole] = [&seed, &whole].map(|it| offsets::read(it).unwrap());
+    let [of_seed, of_whole] =
+        [&seed, &whole].map(|it| offsets::read(&Types::index(it).unwrap()).unwrap());
     assert_eq!(of_seed.as_bytes(), of_whole.as_bytes());
     vec![seed]
 }

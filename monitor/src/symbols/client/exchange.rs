@@ -27,10 +27,10 @@ const FILE_NEEDS_PER_MODULE: usize = 6;
 impl Symbols {
     pub(super) fn ask(&mut self, space: &AddressSpace, question: Question) -> Option<Answer> {
         let mut request = Request { regions: Vec::new(), question };
-for _ in 0..ATTEMPTS {
+        for _ in 0..ATTEMPTS {
             let helper = self.take_helper()?;
             let mut code_map = self.modules.code_map(space);
-request.regions = std::mem::take(&mut code_map.regions);
+            request.regions = std::mem::take(&mut code_map.regions);
             let mut exchange = Exchange::new(space.memory, &code_map, &request.question);
             match exchange.run(self, &helper, &request) {
                 Ok((mut answer, retire)) => {
@@ -98,9 +98,10 @@ impl<'a> Exchange<'a> {
         &mut self,
         symbols: &mut Symbols,
         helper: &HelperProcess,
-        request: &Request, ) -> io::Result<(Answer, bool)> {
+        request: &Request,
+    ) -> io::Result<(Answer, bool)> {
         let deadline = Deadline::new(DEADLINE);
-        
+
         helper.wire.send(request, &[], Some(&deadline))?;
         while deadline.next_turn().is_some() {
             let waiting_since = Instant::now();
@@ -143,13 +144,12 @@ impl<'a> Exchange<'a> {
                 return Some((self.memory.read(address, PAGE), Vec::new()));
             }
             Need::Modules(ids) => return self.supply_modules(symbols, &ids),
-Need::DebugFiles(module, _) | Need::Download(module, _) => module,
+            Need::DebugFiles(module, _) | Need::Download(module, _) => module,
         };
         self.file_needs_left = self.file_needs_left.checked_sub(1)?;
         let mapping = self.code_map.mappings.get(&module)?;
         let Symbols { options, modules, debuginfod, notes, .. } = symbols;
         let files = match (need, modules.open(self.memory, mapping, notes)) {
-            
             (Need::DebugFiles(_, link), Some(file)) => {
                 debug_files::open_candidates(self.memory, mapping, file, link, &options.debug_dirs)
             }
@@ -161,11 +161,25 @@ Need::DebugFiles(module, _) | Need::Download(module, _) => module,
         Some((Vec::new(), files))
     }
 
-    fn supply_modules(&mut self, symbols: &mut Symbols, ids: &[ModuleId]) -> Option<(Vec<u8>, Vec<Arc<File>>)> {
-        self.file_needs_left = self.file_needs_left.checked_sub(ids.len()).filter(|_| (1..=MAX_FILES).contains(&ids.len()))?;
+    fn supply_modules(
+        &mut self,
+        symbols: &mut Symbols,
+        ids: &[ModuleId],
+    ) -> Option<(Vec<u8>, Vec<Arc<File>>)> {
+        self.file_needs_left = self
+            .file_needs_left
+            .checked_sub(ids.len())
+            .filter(|_| (1..=MAX_FILES).contains(&ids.len()))?;
         let mappings = ids.iter().map(|id| self.code_map.mappings.get(id).copied());
-        let files = symbols.modules.open_all(self.memory, &mappings.collect::<Option<Vec<_>>>()?, &mut symbols.notes);
-        Some((files.iter().map(|file| file.is_some().into()).collect(), files.into_iter().flatten().collect()))
+        let files = symbols.modules.open_all(
+            self.memory,
+            &mappings.collect::<Option<Vec<_>>>()?,
+            &mut symbols.notes,
+        );
+        Some((
+            files.iter().map(|file| file.is_some().into()).collect(),
+            files.into_iter().flatten().collect(),
+        ))
     }
 
     fn culprit(&self, timed_out: bool) -> Option<ModuleId> {

@@ -61,7 +61,7 @@ impl Symbols {
         let code_map = self.modules.code_map(space);
         let mappings = code_map.mappings.values().copied().collect_vec();
         self.modules.open_all(space.memory, &mappings, &mut self.notes);
-if code_map.is_partial {
+        if code_map.is_partial {
             let pid = space.memory.pid;
             self.notes.add(format!("pid {pid} maps too much code; its stacks may be cut short"));
         }

@@ -50,8 +50,8 @@ struct Module {
     version: Option<Version>,
     /// The helper crashed or hung while parsing this module.
     banned: bool,
-/// When its version was last checked.
-used: Instant,
+    /// When its version was last checked.
+    used: Instant,
 }
 
 /// Size and modification time.
@@ -116,14 +116,21 @@ impl Modules {
         self.open_all(memory, &[mapping], notes).pop()?
     }
 
-    pub fn open_all(&mut self, memory: Memory, mappings: &[&Mapping], notes: &mut Notes) -> Vec<Option<Arc<File>>> {
+    pub fn open_all(
+        &mut self,
+        memory: Memory,
+        mappings: &[&Mapping],
+        notes: &mut Notes,
+    ) -> Vec<Option<Arc<File>>> {
         let is_missing = |module: &Module| module.file.is_none() && !module.banned;
         let missing = mappings.iter().filter(|it| is_missing(self.current(it)));
         for missing in missing.map(|it| Mapping::clone(it)).collect_vec().chunks(OPENED_AT_ONCE) {
             for (mapping, opened) in missing.iter().zip(open::modules(memory, missing)) {
                 let module = self.current(mapping);
                 match opened {
-                    Ok(file) => (module.version, module.file) = (version(&file), Some(Arc::new(file))),
+                    Ok(file) => {
+                        (module.version, module.file) = (version(&file), Some(Arc::new(file)))
+                    }
                     Err(error) => notes.add(format!(
                         "cannot open {}: {error}; its code is left unnamed",
                         mapping.path
@@ -150,9 +157,9 @@ impl Modules {
         let new = || Module { id: next_id(), file: None, version: None, banned: false, used };
         let module = self.known.get_or_insert_mut(key, new);
         if used - module.used < VERSION_TTL {
-return module;
-}
-module.used = used;
+            return module;
+        }
+        module.used = used;
         let version = module.file.as_deref().and_then(version);
         if version != module.version {
             (module.id, module.version, module.banned) = (next_id(), version, false);

@@ -17,7 +17,8 @@ pub fn modules(memory: Memory, mappings: &[Mapping]) -> Vec<io::Result<File>> {
     if let Some(core) = memory.core() {
         return mappings.iter().map(|mapping| core.open_module(mapping)).collect();
     }
-    let open = move |it: &Mapping| if it.path == VDSO { vdso() } else { mapped_file(memory.tid, it) };
+    let open =
+        move |it: &Mapping| if it.path == VDSO { vdso() } else { mapped_file(memory.tid, it) };
     let wanted = mappings.to_vec();
     guarded(memory.pid, move || wanted.iter().map(open).collect())
         .unwrap_or_else(|_| mappings.iter().map(|_| Err(ReadTimedOut.into())).collect())
@@ -25,7 +26,7 @@ pub fn modules(memory: Memory, mappings: &[Mapping]) -> Vec<io::Result<File>> {
 
 fn mapped_file(tid: u32, mapping: &Mapping) -> io::Result<File> {
     let link = map_files_link(tid, mapping);
-    
+
     let inode_matches = |file: &File| file.metadata().is_ok_and(|it| it.ino() == mapping.inode);
     let refusal = match regular_file(&link) {
         // Overlay file systems may show another inode in `maps` than in `stat`.
@@ -34,7 +35,7 @@ fn mapped_file(tid: u32, mapping: &Mapping) -> io::Result<File> {
         Err(error) => error,
     };
     // Only root may follow `map_files`.
-let path = exact_path(tid, mapping);
+    let path = exact_path(tid, mapping);
     let in_root = Path::new(&format!("/proc/{tid}/root")).join(inside_root(tid, &path));
     let same_device = |file: &File| file.metadata().is_ok_and(|it| it.dev() == mapping.device);
     [PathBuf::from(format!("/proc/{tid}/exe")), in_root]

@@ -43,7 +43,7 @@ pub fn serve() -> anyhow::Result<()> {
 fn answer(target: &mut Target, question: Question) -> Answer {
     match question {
         Question::Unwind { threads, live } => Answer::Stacks(unwind::all(target, &threads, live)),
-Question::Locate(address) => Answer::Frames(target.frames(address)),
+        Question::Locate(address) => Answer::Frames(target.frames(address)),
         Question::Global(address) => Answer::Global(queries::global(target, address)),
         Question::Lookup(name) => Answer::Symbol(queries::lookup(target, &name)),
         Question::Libc => Answer::Libc(queries::libc(target)),

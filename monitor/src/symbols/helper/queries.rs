@@ -19,7 +19,7 @@ pub fn global(target: &mut Target, address: u64) -> Option<Global> {
             return None;
         }
         let symbol = module.symbols().variable_at(offset);
-let symbol = symbol.as_ref();
+        let symbol = symbol.as_ref();
         Some(Global {
             module: region.name.clone()?,
             module_offset: offset,

@@ -62,8 +62,8 @@ impl<'a> Target<'a> {
     /// The vDSO is left out: programs reach it only through the C library.
     pub fn search_order(&mut self) -> Vec<Loaded> {
         let files = self.regions.iter().rev().filter(|it| it.name.as_deref() != Some("[vdso]"));
-self.open(files.clone().filter_map(|region| region.module));
-files
+        self.open(files.clone().filter_map(|region| region.module));
+        files
             .filter_map(|region| self.load(region))
             .unique_by(|loaded| loaded.module.id)
             .sorted_by_key(|loaded| !loaded.module.identity.executable)
@@ -106,7 +106,9 @@ files
         for ids in ids.into_iter().filter(is_new).unique().collect_vec().chunks(MAX_FILES) {
             for (id, file) in ids.iter().zip(self.link.modules(ids)) {
                 match file {
-                    Some(file) => _ = self.modules.put(*id, Module::open(*id, &file, self.link).map(Rc::new)),
+                    Some(file) => {
+                        _ = self.modules.put(*id, Module::open(*id, &file, self.link).map(Rc::new))
+                    }
                     None => _ = self.unavailable.insert(*id),
                 }
             }

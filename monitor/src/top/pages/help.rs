@@ -26,7 +26,7 @@ const TERMS: [(&str, &str); 8] = [
     ("WAITS/S", "the waits that ended, in the last five pictures"),
     ("P99", "of the waits that ended since the start, or since z"),
     ("WAITED", "their total; ~ marks an estimate from samples"),
-("QUEUE", "mean waiters, a bar a picture: ▁ any, ▃ over 0.1, ▅ 1.5, ▇ 16, █ 64"),
+    ("QUEUE", "mean waiters, a bar a picture: ▁ any, ▃ over 0.1, ▅ 1.5, ▇ 16, █ 64"),
     ("HOLDS", "only the locks that someone waits for"),
     ("QUIET", "for at least this long, the rank has completed no MPI call"),
 ];

@@ -65,8 +65,9 @@ fn unwind(input: &[u8]) -> bool {
         vec![Question::Unwind { threads, live: true }]
     });
     let [Answer::Stacks(stacks)] = &answers[..] else { return false };
-    assert_eq!(stacks[0].stack.frames.len(), stacks[0].stack_pointers.len());
-    stacks[0].stack.frames.len() > 1
+    let frames = stacks.distinct[0].frames.len();
+    assert_eq!(frames, stacks.threads[0].stack_pointers.len());
+    frames > 1
 }
 
 /// The snapshot only supplies addresses.

@@ -49,8 +49,8 @@ pub struct Module {
     tail_calls: Cache<u64, Rc<[Callee]>>,
     stack_depths: Cache<u64, Option<u64>>,
     definitions: Cache<String, Option<Symbol>>,
-own_definitions: Cache<String, Option<Symbol>>,
-exports: Cache<String, bool>,
+    own_definitions: Cache<String, Option<Symbol>>,
+    exports: Cache<String, bool>,
     probe_sites: Cache<String, Option<FunctionSites>>,
     lock_arrays: Cache<String, Option<u64>>,
     #[cfg(target_arch = "x86_64")]
@@ -82,8 +82,8 @@ impl Module {
             tail_calls: Cache::default(),
             stack_depths: Cache::default(),
             definitions: Cache::default(),
-own_definitions: Cache::default(),
-exports: Cache::default(),
+            own_definitions: Cache::default(),
+            exports: Cache::default(),
             probe_sites: Cache::default(),
             lock_arrays: Cache::default(),
             #[cfg(target_arch = "x86_64")]
@@ -131,7 +131,9 @@ exports: Cache::default(),
     pub fn definition(&self, name: &str) -> Option<Symbol> {
         self.definitions.get(name, || {
             self.parsing();
-            self.symbols().definition(name) }) }
+            self.symbols().definition(name)
+        })
+    }
 
     /// As `definition`, without the search for a debug file.
     pub fn own_definition(&self, name: &str) -> Option<Symbol> {
@@ -155,7 +157,7 @@ exports: Cache::default(),
             let mini = self.or_report("MiniDebugInfo", debug_file::embedded(&self.elf)).flatten();
             let files = [Some(self.elf.clone()), self.debug_file().cloned(), mini.map(Rc::new)];
             SymbolTable::of(files.into_iter().flatten())
-})
+        })
     }
 
     fn debug_file(&self) -> Option<&Rc<Elf>> {
@@ -183,7 +185,8 @@ exports: Cache::default(),
         };
         let debug_frame = || {
             self.parsing();
-            UnwindTable::debug_frame(&self.elf).or_else(|| UnwindTable::debug_frame(self.debug_file()?))
+            UnwindTable::debug_frame(&self.elf)
+                .or_else(|| UnwindTable::debug_frame(self.debug_file()?))
         };
         let covers = |table: &&UnwindTable| {
             let function = table.function_at(address);

@@ -4,9 +4,9 @@
 use super::demangle::demangle;
 use super::elf::Elf;
 use itertools::Itertools;
+use object::LittleEndian as LE;
 use object::elf::{STT_FUNC, STT_GNU_IFUNC, STT_OBJECT, Sym64};
 use object::read::elf::{SectionHeader, Sym};
-use object::LittleEndian as LE;
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -55,7 +55,8 @@ struct Place {
 
 impl SymbolTable {
     pub fn of(files: impl IntoIterator<Item = Rc<Elf>>) -> Self {
-        let both = |elf: Rc<Elf>| [true, false].map(|is_dynamic| Section { elf: elf.clone(), is_dynamic });
+        let both =
+            |elf: Rc<Elf>| [true, false].map(|is_dynamic| Section { elf: elf.clone(), is_dynamic });
         Self { sections: files.into_iter().flat_map(both).collect(), by_address: OnceCell::new() }
     }
 
@@ -72,7 +73,8 @@ impl SymbolTable {
         let places = self.by_address.get_or_init(|| self.index());
         let end = places.partition_point(|place| place.address <= address);
         let symbols = places[..end].iter().rev().take(LOOK_BACK).filter_map(|place| {
-            let (section, index) = (&self.sections[usize::from(place.section)], place.index as usize);
+            let (section, index) =
+                (&self.sections[usize::from(place.section)], place.index as usize);
             let size = section.entries().get(index)?.st_size(LE);
             (address - place.address < size.max(1)).then(|| section.symbol(index))?
         });
@@ -98,7 +100,11 @@ impl SymbolTable {
         let mut places = Vec::new();
         for (section, entries) in (0..).zip(self.sections.iter().map(Section::entries)) {
             let defined = (0..=u32::MAX).zip(entries).filter(|(_, entry)| kind(entry).is_some());
-            places.extend(defined.map(|(index, it)| Place { address: it.st_value(LE), section, index }));
+            places.extend(defined.map(|(index, it)| Place {
+                address: it.st_value(LE),
+                section,
+                index,
+            }));
         }
         places.sort_unstable();
         places.shrink_to_fit();
@@ -119,7 +125,9 @@ impl Section {
     fn named(&self, name: &str) -> Vec<Symbol> {
         let is_named = |text: &[u8]| {
             text.first() == name.as_bytes().first()
-                && text.strip_prefix(name.as_bytes()).is_some_and(|rest| matches!(rest, [0 | b'@', ..]))
+                && text
+                    .strip_prefix(name.as_bytes())
+                    .is_some_and(|rest| matches!(rest, [0 | b'@', ..]))
         };
         self.search(is_named).collect()
     }
@@ -143,7 +151,9 @@ impl Section {
     fn is_hidden_version(&self, index: usize) -> bool {
         let file = self.elf.file();
         let versions = file.elf_section_table().gnu_versym(LE, file.data()).ok().flatten();
-        versions.and_then(|(versions, _)| versions.get(index)).is_some_and(|it| it.0.get(LE).is_hidden())
+        versions
+            .and_then(|(versions, _)| versions.get(index))
+            .is_some_and(|it| it.0.get(LE).is_hidden())
     }
 
     fn symbol(&self, index: usize) -> Option<Symbol> {

@@ -36,12 +36,12 @@ impl UnwindTable {
             Some(section) => (section.address(), elf.section(".eh_frame").ok()?),
             None => {
                 // The file has no section headers.
-let address = header(elf)?.0.eh_frame_ptr().direct().ok()?;
+                let address = header(elf)?.0.eh_frame_ptr().direct().ok()?;
                 (address, Contents::Mapped(Rc::clone(elf), elf.file_range(address)?))
             }
         };
         Some(Self::new(elf, contents, true, BaseAddresses::default().set_eh_frame(address)))
-}
+    }
 
     pub fn debug_frame(elf: &Rc<Elf>) -> Option<Self> {
         let contents = elf.section(".debug_frame").ok().filter(|it| !it.is_empty())?;
@@ -51,7 +51,7 @@ let address = header(elf)?.0.eh_frame_ptr().direct().ok()?;
     fn new(elf: &Rc<Elf>, contents: Contents, is_eh_frame: bool, bases: BaseAddresses) -> Self {
         let (index, damage) = Default::default();
         Self { elf: Rc::clone(elf), contents, is_eh_frame, bases, index, damage }
-}
+    }
 
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         self.entry(address).map(|(function, _)| function)
@@ -89,7 +89,8 @@ let address = header(elf)?.0.eh_frame_ptr().direct().ok()?;
         let pointer = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
         let offset = pointer.checked_sub(self.bases.eh_frame.section?)? as usize;
         let section = EhFrame::new(&self.contents, LittleEndian);
-        let entry = section.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset).ok()?;
+        let entry =
+            section.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset).ok()?;
         let function = entry.initial_address()..entry.end_address();
         (function.start != 0 && function.contains(&address)).then_some((function, offset))
     }

@@ -173,7 +173,9 @@ impl<'a, 'b> Interpreter<'a, 'b> {
     fn c_function_at(&mut self, address: u64) -> Option<Rc<str>> {
         let loaded = self.target.module_at(address)?;
         let symbols = loaded.module.identity.is_shared_glibc().then(|| loaded.module.symbols())?;
-        Some(symbols.function_at(loaded.to_file(address))?.name) } }
+        Some(symbols.function_at(loaded.to_file(address))?.name)
+    }
+}
 
 fn is_indirect(it: &Instruction) -> bool {
     matches!(it.flow_control(), FlowControl::IndirectBranch | FlowControl::IndirectCall)

@@ -32,15 +32,19 @@ pub fn all(target: &mut Target, threads: &[Thread], live: bool) -> Stacks {
     let (mut stacks, mut named) = (Stacks::default(), HashMap::new());
     for thread in threads {
         let Walk { frames, complete, inferred, scanned } = walk(target, thread, live);
-        let calls = Vec::from_iter(frames.iter().map(|it| (it.cursor.pc, it.cursor.returned_to, it.signal)));
-        let (stack, machine_frames) = named.entry((calls, complete, inferred)).or_insert_with(|| {
-            let all = naming::name(target, &frames);
-            let truncated = !complete || all.len() > MAX_FRAMES;
-            let (machine_frames, frames): (Vec<_>, Vec<_>) = all.into_iter().take(MAX_FRAMES).unzip();
-            frame_count += frames.len();
-            stacks.distinct.push(Stack { frames, truncated, inferred });
-            (stacks.distinct.len() - 1, machine_frames)
-        });
+        let calls = Vec::from_iter(
+            frames.iter().map(|it| (it.cursor.pc, it.cursor.returned_to, it.signal)),
+        );
+        let (stack, machine_frames) =
+            named.entry((calls, complete, inferred)).or_insert_with(|| {
+                let all = naming::name(target, &frames);
+                let truncated = !complete || all.len() > MAX_FRAMES;
+                let (machine_frames, frames): (Vec<_>, Vec<_>) =
+                    all.into_iter().take(MAX_FRAMES).unzip();
+                frame_count += frames.len();
+                stacks.distinct.push(Stack { frames, truncated, inferred });
+                (stacks.distinct.len() - 1, machine_frames)
+            });
         let stack_pointers = machine_frames.iter().map(|at| frames[*at].cursor.sp).collect();
         stacks.threads.push(ThreadStack { stack: *stack, stack_pointers, scanned });
         if frame_count > FRAMES_PER_ANSWER || start.elapsed() > TIME_PER_ANSWER {

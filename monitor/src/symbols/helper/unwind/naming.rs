@@ -14,7 +14,8 @@ use std::rc::Rc;
 const MAX_TAIL_CALLERS: usize = 16;
 
 /// Each source frame, with the index of the machine frame that it is in.
-pub fn name(target: &mut Target, machine_frames: &[MachineFrame]) -> Vec<(usize, Frame)> { let mut named = Vec::new();
+pub fn name(target: &mut Target, machine_frames: &[MachineFrame]) -> Vec<(usize, Frame)> {
+    let mut named = Vec::new();
     for (index, machine) in machine_frames.iter().enumerate() {
         // A handler "returns" to the first instruction of the trampoline.
         let address = if machine.signal { machine.cursor.pc } else { machine.cursor.address() };
@@ -29,8 +30,8 @@ pub fn name(target: &mut Target, machine_frames: &[MachineFrame]) -> Vec<(usize,
             }
         }
         named.extend(frames.into_iter().map(|frame| (index, frame)));
-}
-named
+    }
+    named
 }
 
 /// MPICH's `MPI_Waitall` is only a jump to such a function.
@@ -89,7 +90,8 @@ fn public_tail_caller(module: &Module, callee: Callee, internal: u64) -> Option<
         let Callee::Local(start) = pending.pop_front()? else { continue };
         let jumps = module.tail_calls(start);
         if jumps.contains(&Callee::Local(internal)) {
-            return Some(module.symbols().function_at(start)?.name).filter(|it| !it.starts_with('_'));
+            return Some(module.symbols().function_at(start)?.name)
+                .filter(|it| !it.starts_with('_'));
         }
         pending.extend(jumps.iter().cloned());
     }
