@@ -12,7 +12,7 @@ use monitor_core::observation::note::Note;
 use monitor_ebpf::events::{CrashRecord, kind};
 use monitor_ebpf::holds::mode;
 use monitor_ebpf::settings::MAX_CRASH_THREADS;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 /// `remains` are all those of a process that has gone.
@@ -24,7 +24,7 @@ pub fn assemble(
     let fatal = crash_records.iter().rfind(|it| it.header.kind == kind::CRASH)?;
     let stacks = target.unwind_raw(tools, &crash_records.iter().map(|it| &it.stack).collect_vec());
     let mut threads: Vec<(&CrashRecord, LastThread)> = Vec::new();
-    for (piece, stack) in crash_records.iter().zip(stacks.into_iter().map(Arc::new)) {
+    for (piece, stack) in crash_records.iter().zip(stacks) {
         let id = ThreadId { pid: piece.header.pid, tid: piece.header.tid };
         if piece.header.kind != kind::LAST_HOLD {
             let name = threads::thread_name(&piece.thread_name);

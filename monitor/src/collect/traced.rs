@@ -160,10 +160,7 @@ fn add_orphan(look: &mut Look, lock: &mut Lock, key: &LockKey) {
         access,
         presence: if forked { Presence::InForkParent } else { Presence::Exited },
         known: Evidence::Observed,
-        acquired: Some(Acquisition {
-            at: Time::from_nanos(orphan.hold.since),
-            stack: stack.map(Arc::new),
-        }),
+        acquired: Some(Acquisition { at: Time::from_nanos(orphan.hold.since), stack }),
         with_block: None,
     });
 }
@@ -189,7 +186,7 @@ fn acquiring_stack(look: &mut Look, record: &Record) -> Option<Arc<Stack>> {
         return None;
     }
     let target = look.targets.get_mut(&id.pid)?;
-    let stack = Arc::new(target.unwind_raw(look.tools, &[&raw]).pop()?);
+    let stack = target.unwind_raw(look.tools, &[&raw]).pop()?;
     target.threads.get_mut(&id.tid)?.acquisitions.insert(key, stack.clone());
     Some(stack)
 }

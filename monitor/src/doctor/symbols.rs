@@ -115,7 +115,7 @@ fn stack(symbols: &mut Symbols, space: &AddressSpace, reading: &Option<Reading>)
     let registers = reading.and_then(|it| it.registers).context("no registers")?;
     let capture = StackCopy { registers, bytes: space.memory.read(registers.sp, 16 << 10) };
     let Stack { frames, truncated, .. } =
-        symbols.unwind(space, &[capture], true).pop().unwrap_or_default().stack;
+        &*symbols.unwind(space, &[capture], true).pop().unwrap_or_default().stack;
     ensure!(!truncated, "it ends after {}", crate::render::words::count(frames.len(), "frame"));
     ensure!(frames.iter().any(|frame| frame.function.is_some()), "no frame has a name");
     Ok(())

@@ -109,7 +109,7 @@ impl Blocked {
     }
 
     pub fn stack(&self, symbols: &mut Symbols) -> Stack {
-        symbols.unwind(&self.space, &[self.capture()], true).remove(0).stack
+        Stack::clone(&symbols.unwind(&self.space, &[self.capture()], true)[0].stack)
     }
 }
 
