@@ -103,6 +103,7 @@ impl Command {
 type Outcome = Result<bool>;
 
 pub fn main() -> ExitCode {
+    crate::heap::init();
     let parsed = Cli::from_arg_matches(&definition().get_matches());
     let Cli { command, log_level, log_format } = parsed.unwrap_or_else(|error| error.exit());
     if !matches!(command, Command::SymbolHelper | Command::Top(_)) {

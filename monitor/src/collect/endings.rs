@@ -56,8 +56,8 @@ pub fn find(look: &mut Look) -> Result<()> {
     Ok(())
 }
 
-/// The processes whose turn it is in this look. Taking any stack makes a look read every thread again,
-/// so routine looks check a batch now and then.
+/// The processes whose turn it is in this look. Stacks are costly, so routine looks check a batch now
+/// and then.
 pub fn choose(
     tools: &mut Tools,
     targets: &BTreeMap<u32, Target>,

@@ -9,6 +9,7 @@ use crate::probes::Kernel;
 use crate::process::sockets::connections::{Connections, Family};
 use crate::process::threads::{self, Reading};
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use monitor_core::Time;
 use monitor_core::observation::Observation;
 use monitor_core::observation::ids::ThreadId;
@@ -16,10 +17,14 @@ use monitor_core::observation::resource::Party;
 use monitor_core::observation::thread::Wait;
 use monitor_ebpf::holds::ThreadLocks;
 use monitor_ebpf::tasks::{FailedTries, TaskRecord};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+
+/// Up to this many are walked one by one, rather than picked from all the machine's tasks.
+const FEW_PROCESSES: usize = 64;
+const NO_ITERATOR: &str = "cannot run the task iterator; try --no-bpf";
 
 pub struct Look<'a> {
     pub tools: &'a mut Tools,
@@ -120,17 +125,44 @@ impl<'a> Look<'a> {
         self.state(id).map(|state| &state.reading)
     }
 
-    pub fn read_threads(&self) -> Result<HashMap<ThreadId, Reading>> {
-        let readings = self.readings(self.task_records()?).into_iter();
-        Ok(readings.map(|reading| (reading.id, reading)).collect())
+    /// New readings of these threads, without those that have gone.
+    pub fn read_again(
+        &self,
+        ids: impl IntoIterator<Item = ThreadId>,
+    ) -> Result<HashMap<ThreadId, Reading>> {
+        let wanted = HashSet::<_>::from_iter(ids);
+        let pids = wanted.iter().map(|id| id.pid).sorted().dedup().collect_vec();
+        let by_id = |reading: Reading| (reading.id, reading);
+        let Some(kernel) = self.iterating_kernel() else {
+            let tids = wanted.iter().map(|id| (id.pid, id.tid)).into_group_map();
+            return Ok(tids
+                .iter()
+                .flat_map(|(pid, tids)| threads::some_from_proc(*pid, tids))
+                .map(by_id)
+                .collect());
+        };
+        let pick = |records: Vec<TaskRecord>| {
+            let mut readings = HashMap::with_capacity(wanted.len());
+            let found =
+                records.iter().filter(|it| wanted.contains(&ThreadId { pid: it.pid, tid: it.tid }));
+            readings.extend(found.map(Reading::from).map(by_id));
+            readings
+        };
+        if pids.len() <= FEW_PROCESSES {
+            let readings = pick(kernel.task_records_of(&pids).context(NO_ITERATOR)?);
+            if readings.len() == wanted.len() {
+                return Ok(readings);
+            }
+        }
+        kernel.task_records().map(pick).context(NO_ITERATOR)
     }
 
     pub fn task_records(&self) -> Result<Option<Vec<TaskRecord>>> {
-        let kernel = self.tools.kernel.as_ref().filter(|kernel| kernel.has_iterator());
-        kernel
-            .map(Kernel::task_records)
-            .transpose()
-            .context("cannot run the task iterator; try --no-bpf")
+        self.iterating_kernel().map(Kernel::task_records).transpose().context(NO_ITERATOR)
+    }
+
+    fn iterating_kernel(&self) -> Option<&Kernel> {
+        self.tools.kernel.as_ref().filter(|kernel| kernel.has_iterator())
     }
 
     pub fn readings(&self, records: Option<Vec<TaskRecord>>) -> Vec<Reading> {

@@ -122,7 +122,7 @@ fn copy_stacks(
         return Ok(Vec::new());
     }
     let copies = copy_bytes(look, threads);
-    let mut after = look.read_threads()?;
+    let mut after = look.read_again(copies.iter().map(|it| it.reading.id))?;
     // It wakes every few milliseconds, and returns to the same place until it gets the GIL.
     let on_gil = python::gil::confirmations(look);
     let is_on_same_gil = |reading: &Reading, now: &Reading| {

@@ -76,7 +76,7 @@ fn forget_served_waits(look: &mut Look) -> Result<()> {
     if suspects.is_empty() {
         return Ok(());
     }
-    let now = look.read_threads()?;
+    let now = look.read_again(suspects.iter().copied())?;
     for id in suspects {
         let state = look.targets.get_mut(&id.pid).and_then(|it| it.threads.get_mut(&id.tid));
         let (Some(state), Some(thread)) = (state, look.seen.threads.get_mut(&id)) else {
@@ -156,7 +156,8 @@ fn confirm(look: &mut Look) -> Result<()> {
     {
         return Ok(());
     }
-    let (after, on_gil) = (look.read_threads()?, python::gil::confirmations(look));
+    let after = look.read_again(look.seen.threads.keys().copied())?;
+    let on_gil = python::gil::confirmations(look);
     for (id, thread) in &mut look.seen.threads {
         let spins = thread.state == State::Running && thread.wait.is_some()
             || thread.lock_wait().is_some_and(|wait| wait.polled);

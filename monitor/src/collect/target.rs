@@ -107,8 +107,8 @@ impl Target {
             || anyhow!("there is no process with pid {id}; find the pid with `pgrep -a NAME`");
         let pid = table::process_of(id).ok_or_else(gone)?;
         let stat = table::stat(pid).ok_or_else(gone)?;
-        let Some(tid) = [pid].into_iter().chain(table::tids(pid)).find(|tid| table::is_alive(*tid))
-        else {
+        let others = std::iter::once_with(|| table::tids(pid)).flatten();
+        let Some(tid) = [pid].into_iter().chain(others).find(|tid| table::is_alive(*tid)) else {
             bail!(
                 "pid {pid} has exited; look at its parent, pid {}, which has not collected it",
                 stat.ppid

@@ -7,7 +7,6 @@ pub mod alerts;
 pub mod config;
 pub(crate) mod discovery;
 mod group;
-mod heap;
 
 pub mod incidents;
 mod jobs;
@@ -64,7 +63,7 @@ struct Shared {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    heap::keep_small();
+    crate::heap::keep_small();
     let signals = service::Signals::register()?;
     let config = Config::load(options.config_file.as_deref(), &options.flags)?;
     let web_config = web::Security::load(options.web_config_file.as_deref())?;

@@ -120,7 +120,7 @@ impl Kernel {
         }
         attach::hooks(&mut programs, &btf, options)?;
         let (look, no_iterator) = match attach::iterator(&mut programs, &btf) {
-            Ok(look) => (Some(Mutex::new(look)), None),
+            Ok(look) => (Some(look), None),
             Err(error) => (None, Some(error)),
         };
         let no_failed_tries =

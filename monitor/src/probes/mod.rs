@@ -32,6 +32,7 @@ use aya::Ebpf;
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use aya::programs::Iter;
 use aya_log::EbpfLogger;
+use itertools::Itertools;
 use monitor_core::Time;
 use monitor_core::observation::events::WaitCoverage;
 use monitor_core::observation::note::Note;
@@ -43,6 +44,7 @@ use monitor_ebpf::settings::{LOOKED_AT, Loss, PROBED};
 use monitor_ebpf::tasks::{FailedTries, LockKey, TaskRecord};
 use monitor_ebpf::timing::Timing;
 use std::io::Read;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 pub use table::Table;
@@ -133,8 +135,8 @@ struct Shared {
     programs: Mutex<Ebpf>,
     /// Only where the kernel has links that hold many uprobes.
     multi: Option<Mutex<multi::MultiPrograms>>,
-    /// Locked separately from `programs`, so that loading one of those does not hold up a look.
-    look: Option<Mutex<Iter>>,
+    /// Apart from `programs`, so that loading one of those does not hold up a look.
+    look: Option<Iter>,
     watched: Table<u32, u32>,
     tracing: Table<u32, Tracing>,
     progress: Table<u32, Progress>,
@@ -188,18 +190,26 @@ impl Kernel {
 
     /// Every thread of every watched process.
     pub fn task_records(&self) -> Result<Vec<TaskRecord>> {
-        let link = {
-            let mut look = lock(self.shared.look.as_ref().context("it was not loaded")?);
-            let id = look.attach()?;
-            look.take_link(id)?
-        };
+        self.iterate(None)
+    }
+
+    /// Those of a few watched processes, without a walk through every task where the kernel can.
+    /// Such a walk ends early if a thread exits under it, so a thread that it lacks may still be there.
+    pub fn task_records_of(&self, pids: &[u32]) -> Result<Vec<TaskRecord>> {
+        let each = pids.iter().map(|pid| self.iterate(Some(*pid))).flatten_ok().collect();
+        Result::or_else(each, |_| self.task_records())
+    }
+
+    fn iterate(&self, pid: Option<u32>) -> Result<Vec<TaskRecord>> {
+        let look = self.shared.look.as_ref().context("it was not loaded")?;
+        let mut file = syscalls::iterate_tasks(look.fd()?.as_fd(), pid)?;
         let mut bytes = Vec::with_capacity(64 << 10);
-        let mut file = link.into_file()?;
         // The kernel pauses with this error after a million tasks that wrote nothing.
         while let Err(error) = file.read_to_end(&mut bytes) {
             anyhow::ensure!(error.kind() == std::io::ErrorKind::WouldBlock, error);
         }
-        Ok(bytes.chunks(size_of::<TaskRecord>()).flat_map(TaskRecord::read_from_bytes).collect())
+        let records = bytes.chunks_exact(size_of::<TaskRecord>());
+        Ok(records.filter_map(|it| TaskRecord::read_from_bytes(it).ok()).collect())
     }
 
     /// The epoch of a process's uprobes, while all of them are attached.

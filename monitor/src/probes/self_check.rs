@@ -31,7 +31,7 @@ const OWNER: u32 = 0x1234_5678;
 pub fn iterator(kernel: &Kernel) -> Result<()> {
     let (pid, tid) = (std::process::id(), own_tid());
     kernel.watch(pid, false)?;
-    let records = kernel.task_records();
+    let records = kernel.task_records_of(&[pid]);
     kernel.unwatch(pid);
     let records = records?;
     let own = records.iter().find(|it| it.tid == tid).context("it missed our own thread")?;

@@ -2,6 +2,7 @@
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type};
 use std::ffi::CStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -54,6 +55,17 @@ struct EventLink {
     attach_type: u32,
     flags: u32,
     cookie: u64,
+}
+
+#[repr(C)]
+#[derive(Default, Immutable, IntoBytes)]
+struct IteratorLink {
+    program: i32,
+    target: i32,
+    attach_type: u32,
+    flags: u32,
+    scope: u64,
+    scope_size: u64,
 }
 
 #[repr(C)]
@@ -126,7 +138,23 @@ pub fn link_event(program: BorrowedFd, event: &impl AsRawFd, cookie: u64) -> io:
     }
 }
 
-/// The same without a cookie, for as long as the event is open.
+/// Starts a task iterator, for one process or for all. Before Linux 6.1, the former is refused.
+pub fn iterate_tasks(program: BorrowedFd, pid: Option<u32>) -> io::Result<File> {
+    let attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
+    let mut link = IteratorLink { program: program.as_raw_fd(), attach_type, ..Default::default() };
+    // A thread, a process and a pidfd, of which at most one is set.
+    let scope = [0, pid.unwrap_or(0), 0];
+    if pid.is_some() {
+        (link.scope, link.scope_size) = (scope.as_ptr() as u64, size_of_val(&scope) as u64);
+    }
+    // SAFETY: each command makes a descriptor. The first reads the scope, and the second no pointer.
+    unsafe {
+        let link = create(bpf_cmd::BPF_LINK_CREATE, &link)?;
+        create(bpf_cmd::BPF_ITER_CREATE, &[link.as_raw_fd(), 0]).map(File::from)
+    }
+}
+
+/// As `link_event` without a cookie, for as long as the event is open.
 pub fn set_event_program(program: BorrowedFd, event: &impl AsRawFd) -> io::Result<()> {
     // SAFETY: this request takes a descriptor, and no pointer.
     let result = unsafe { libc::ioctl(event.as_raw_fd(), SET_BPF as _, program.as_raw_fd()) };

@@ -97,6 +97,10 @@ pub fn thread_name(bytes: &[u8; 16]) -> String {
 
 /// Without BPF: no frame pointer, and no registers at all for a thread that is runnable.
 pub fn from_proc(pid: u32) -> Vec<Reading> {
+    some_from_proc(pid, &table::tids(pid))
+}
+
+pub fn some_from_proc(pid: u32, tids: &[u32]) -> Vec<Reading> {
     let read_batch = |tids: &[u32]| {
         let all = tids.to_vec();
         let read =
@@ -105,7 +109,7 @@ pub fn from_proc(pid: u32) -> Vec<Reading> {
         guarded(pid, move || all.iter().filter_map(read(true)).collect::<Vec<_>>())
             .unwrap_or_else(|_| tids.iter().filter_map(read(false)).collect())
     };
-    table::tids(pid).chunks(BATCH).flat_map(read_batch).collect()
+    tids.chunks(BATCH).flat_map(read_batch).collect()
 }
 
 /// Whether a thread is still in the sleep that it was in after so many context switches.

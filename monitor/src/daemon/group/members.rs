@@ -98,10 +98,12 @@ impl Members {
                     is_scheduler: claim.is_scheduler,
                 },
                 // A dying daemon loses its claim before it is seen to have gone.
-                None => match before.filter(|_| table::executable(pid).is_none()) {
-                    Some(before) => before.role.clone(),
-                    None => self.role_of_fork(Some(uid), is_system),
-                },
+                None => {
+                    let of_fork = self.role_of_fork(Some(uid), is_system);
+                    let dying =
+                        before.filter(|it| it.role != of_fork && table::executable(pid).is_none());
+                    dying.map_or(of_fork, |it| it.role.clone())
+                }
             };
             if before.is_none_or(|before| before.role.target != role.target) {
                 let (target, name) = (&role.target, printable(&process.name));
@@ -116,6 +118,12 @@ impl Members {
             self.members.insert(pid, member);
         }
         self.members.retain(|_, member| now - member.last_seen < RETENTION);
+    }
+
+    /// Whether a watched process has no role yet.
+    pub fn lacks_any(&self, host: &LiveHost) -> bool {
+        host.watched()
+            .any(|it| self.get(it.pid).is_none_or(|known| known.start_ticks != it.start_ticks))
     }
 
     pub fn living(&self) -> impl Iterator<Item = (u32, &Member)> {

@@ -10,7 +10,8 @@ use crate::daemon::discovery::{Claims, GroupKind};
 use crate::daemon::metrics::labels;
 use crate::daemon::role::Audience;
 use crate::daemon::view::{ProbeState, Task, View};
-use crate::daemon::{Shared, heap, lock};
+use crate::daemon::{Shared, lock};
+use crate::heap;
 use crate::probes::Level;
 use crate::process::clock;
 use crate::render::convert::ToText;
@@ -134,7 +135,9 @@ impl<'a> Worker<'a> {
     fn step(&mut self) -> Result<()> {
         let (claims, config) = self.shared.claims_and_config();
         self.members.follow(&claims, config.clone(), &mut self.session.host);
-        self.members.review(&claims, &config, &self.session.host);
+        if self.handle.key.kind == GroupKind::Guests || self.members.lacks_any(&self.session.host) {
+            self.members.review(&claims, &config, &self.session.host);
+        }
         let mut questions = std::mem::take(&mut *lock(&self.handle.questions));
         questions.retain(|question| question.is_awaited());
         let detail = match questions.iter().map(|it| it.all_threads).max() {
