@@ -12,7 +12,7 @@ pub mod error;
 pub mod features;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
-mod heap;
+pub mod heap;
 pub mod host;
 pub mod probes;
 pub mod process;

@@ -1,6 +1,5 @@
-/// musl's own maps and unmaps memory so often that it takes a third of an inspection.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: monitor::heap::Allocator = monitor::heap::Allocator;
 
 fn main() -> std::process::ExitCode {
     monitor::cli::main()

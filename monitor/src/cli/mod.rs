@@ -74,7 +74,11 @@ enum Command {
     /// Try what works on this machine, and say how to get what does not
     Doctor(doctor::Arguments),
     #[command(hide = true)]
-    SymbolHelper,
+    SymbolHelper {
+        /// The command that it serves answers once
+        #[arg(long)]
+        brief: bool,
+    },
     #[command(hide = true)]
     ProbeKeeper,
     /// Write the manual pages and the shell completions
@@ -83,6 +87,12 @@ enum Command {
 }
 
 impl Command {
+    fn answers_once(&self) -> bool {
+        matches!(
+            self,
+            Self::Inspect(_) | Self::Show(_) | Self::Replay(_) | Self::SymbolHelper { brief: true }
+        )
+    }
     /// What a terminal shows if the command takes long.
     fn status(&self) -> Option<&'static str> {
         match self {
@@ -92,7 +102,7 @@ impl Command {
             Self::Doctor(_) => Some("trying each feature"),
             Self::Top(_)
             | Self::Daemon(_)
-            | Self::SymbolHelper
+            | Self::SymbolHelper { .. }
             | Self::ProbeKeeper
             | Self::Generate(_) => None,
         }
@@ -103,10 +113,12 @@ impl Command {
 type Outcome = Result<bool>;
 
 pub fn main() -> ExitCode {
-    crate::heap::init();
     let parsed = Cli::from_arg_matches(&definition().get_matches());
     let Cli { command, log_level, log_format } = parsed.unwrap_or_else(|error| error.exit());
-    if !matches!(command, Command::SymbolHelper | Command::Top(_)) {
+    if command.answers_once() {
+        crate::heap::prefer_speed();
+    }
+    if !matches!(command, Command::SymbolHelper { .. } | Command::Top(_)) {
         let logs = tracing_subscriber::fmt().with_max_level(log_level).with_writer(std::io::stderr);
         // Reporting a failed write would panic, as when stderr is on a full disk.
         let logs = logs.with_ansi(false).with_target(false).log_internal_errors(false);
@@ -126,7 +138,7 @@ pub fn main() -> ExitCode {
         Command::Show(arguments) => show::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
-        Command::SymbolHelper => crate::symbols::serve().map(|()| false),
+        Command::SymbolHelper { .. } => crate::symbols::serve().map(|()| false),
         Command::ProbeKeeper => keeper::serve().map(|()| false),
         Command::Generate(arguments) => generate::run(arguments),
     };

@@ -73,15 +73,18 @@ impl Kernel {
         support::ring_buffer().context("no BPF ring buffer")?;
         let has_register_helper = support::register_helper().is_ok();
         let has_cookies = support::attach_cookies().is_ok();
-        let (facts, btf, mut loader) = std::thread::scope(|scope| {
+        // aya offers no way to give its loader the types, or to keep it from parsing them again.
+        let (facts, mut loader) = std::thread::scope(|scope| {
             let facts = scope.spawn(|| {
                 let types = Types::index(raw_btf)?;
-                anyhow::Ok((offsets::read(&types)?, growing_maps::are_safe(&types)))
+                let btf = Btf::parse(raw_btf, Endianness::default());
+                anyhow::Ok((offsets::read(&types)?, growing_maps::are_safe(&types), btf))
             });
-            let (btf, loader) = (Btf::parse(raw_btf, Endianness::default()), EbpfLoader::new());
-            (facts.join(), btf, loader)
+            let loader = EbpfLoader::new();
+            (facts.join(), loader)
         });
-        let (offsets, can_grow) = facts.map_err(|_| anyhow!("the kernel's BTF is malformed"))??;
+        let (offsets, can_grow, btf) =
+            facts.map_err(|_| anyhow!("the kernel's BTF is malformed"))??;
         let by_scheduler =
             options.level >= Level::Waits && options.wait_source == WaitSource::Sched;
         let wait_budget = options.wait_budget.filter(|_| by_scheduler);

@@ -7,7 +7,7 @@ pub const BUSY_PAUSE: Duration = Duration::from_millis(400);
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(3);
 /// On a crowded machine the pause grows to this many times the CPU time of a look.
-const PAUSE_IN_LOOKS: u32 = 80;
+const PAUSE_IN_LOOKS: u32 = 150;
 
 #[derive(Default)]
 pub struct Pace {

@@ -28,6 +28,7 @@ impl HelperProcess {
 
     fn spawn(program: &Path) -> anyhow::Result<Self> {
         let (wire, mut command) = wire::peer(program, "symbol-helper")?;
+        command.args(crate::heap::prefers_speed().then_some("--brief"));
         let helper = Self { wire, child: Some(command.spawn()?) };
         // It holds the helper's end of the socket, which must close if the helper dies.
         drop(command);

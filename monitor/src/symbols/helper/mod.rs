@@ -36,9 +36,6 @@ pub fn serve() -> anyhow::Result<()> {
     while let Some(Request { regions, question }) = link.next_request() {
         let answer = answer(&mut Target::new(&link, &mut modules, &regions), question);
         link.tell(&Message::Done { answer, retire: link.has_parsed() && sandbox.is_bloated() });
-        if link.has_parsed() {
-            crate::heap::trim();
-        }
     }
     Ok(())
 }
