@@ -43,7 +43,7 @@ use monitor_ebpf::registers::RawStack;
 use monitor_ebpf::settings::{LOOKED_AT, Loss, PROBED};
 use monitor_ebpf::tasks::{FailedTries, LockKey, TaskRecord};
 use monitor_ebpf::timing::Timing;
-use std::io::Read;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -51,7 +51,7 @@ pub use table::Table;
 use wait_hooks::WaitHooks;
 pub use wait_sampler::Counting;
 use wait_sampler::WaitSampler;
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// A monitor that has taken no look for this long is wedged, and gives up its uprobes.
 const MAX_NEGLECT: Duration = Duration::from_secs(30);
@@ -196,20 +196,26 @@ impl Kernel {
     /// Those of a few watched processes, without a walk through every task where the kernel can.
     /// Such a walk ends early if a thread exits under it, so a thread that it lacks may still be there.
     pub fn task_records_of(&self, pids: &[u32]) -> Result<Vec<TaskRecord>> {
-        let each = pids.iter().map(|pid| self.iterate(Some(*pid))).flatten_ok().collect();
-        Result::or_else(each, |_| self.task_records())
+        let each = pids.iter().map(|pid| self.iterate(Some(*pid)));
+        each.process_results(|each| each.concat()).or_else(|_| self.task_records())
     }
 
     fn iterate(&self, pid: Option<u32>) -> Result<Vec<TaskRecord>> {
         let look = self.shared.look.as_ref().context("it was not loaded")?;
-        let mut file = syscalls::iterate_tasks(look.fd()?.as_fd(), pid)?;
-        let mut bytes = Vec::with_capacity(64 << 10);
-        // The kernel pauses with this error after a million tasks that wrote nothing.
-        while let Err(error) = file.read_to_end(&mut bytes) {
-            anyhow::ensure!(error.kind() == std::io::ErrorKind::WouldBlock, error);
+        let file = syscalls::iterate_tasks(look.fd()?.as_fd(), pid)?;
+        let (mut input, mut records) = (BufReader::with_capacity(64 << 10, file), Vec::new());
+        loop {
+            match input.fill_buf() {
+                Ok([]) => return Ok(records),
+                Ok(_) => {
+                    input.read_exact(records.push_mut(TaskRecord::new_zeroed()).as_mut_bytes())?
+                }
+                // The kernel pauses with the first after a million tasks that wrote nothing.
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
-        let records = bytes.chunks_exact(size_of::<TaskRecord>());
-        Ok(records.filter_map(|it| TaskRecord::read_from_bytes(it).ok()).collect())
     }
 
     /// The epoch of a process's uprobes, while all of them are attached.
