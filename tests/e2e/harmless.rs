@@ -203,3 +203,13 @@ fn bpf_programs(pid: u32) -> BTreeSet<String> {
     let infos: String = descriptors.flat_map(|entry| fs::read_to_string(entry.path())).collect();
     infos.lines().filter_map(|line| line.strip_prefix("prog_id:\t")).map(String::from).collect()
 }
+
+/// An allocator can turn them off for a process, and its children inherit that.
+#[test]
+fn a_command_that_is_started_keeps_its_huge_pages() {
+    let lab = Lab::shared();
+    let script = "grep THP_enabled /proc/self/status >setting";
+    let record = lab.monitor("record -- sh -c").arg(script).env("MIMALLOC_ALLOW_THP", "0");
+    lab.finish(record);
+    assert_eq!(lab.sh.read_file("setting").unwrap(), "THP_enabled:\t1\n");
+}
