@@ -4,6 +4,7 @@
 //! so often that page faults take half of a large inspection.
 
 use mimalloc::{Arena, Heap, ReserveOptions};
+use rustix::process::{Resource, getrlimit};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -82,6 +83,10 @@ fn fast_heap_of(block: *mut u8) -> Option<&'static Heap> {
 
 /// From now on, trades memory for speed, unless the address space is too limited for that.
 pub fn prefer_speed() {
+    let limits = [Resource::As, Resource::Data].map(|it| getrlimit(it).current);
+    if limits.into_iter().flatten().any(|limit| limit < 16 * FAST_BYTES as u64) {
+        return;
+    }
     let options = ReserveOptions { exclusive: true, commit: true, allow_large_pages: false };
     let Some(arena) = Arena::reserve_from_os(FAST_BYTES, options) else { return };
     let Some(heap) = Heap::try_new_in_arena(arena) else { return };

@@ -81,6 +81,22 @@ fn a_lock_that_changes_hands_unseen_is_no_long_hold() {
     assert!(report.json["contention"]["locks"][0]["estimated"] == true, "{report}");
 }
 
+#[test]
+fn the_budget_applies_again_once_no_process_has_uprobes() {
+    let lab = Lab::shared();
+    let traced = Subject::ready(&lab, "busy.c", "");
+    let untraceable = Subject::start(&lab, &Program::new("musl_mutex.c"));
+    let _load = Subject::ready(&lab, "busy.c", "");
+    let recording =
+        lab.record(traced.pid(), &format!("--pid={} --deep {STARVED}", untraceable.pid()));
+    sleep(Duration::from_secs(1));
+    assert_eq!(scheduler_hooks(recording.pid()), 2);
+    traced.signal(Signal::KILL);
+    wait_for("the probes to leave", || {
+        (scheduler_hooks(recording.pid()) == 0).then_some(()).ok_or("they are attached".into())
+    });
+}
+
 fn scheduler_hooks(pid: u32) -> usize {
     let descriptors = std::fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
     let infos = Vec::from_iter(descriptors.flat_map(|it| std::fs::read_to_string(it.path())));

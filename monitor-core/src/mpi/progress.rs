@@ -94,6 +94,10 @@ impl StallCheck {
         let allowance =
             if self.threads.values().any(ThreadTrack::is_in_file_call) { 0 } else { BULK_BYTES };
         moved |= sample.io_bytes.saturating_sub(io) > allowance && self.is_in_mpi();
+        // Probes that were placed again count from zero.
+        if sample.probes.armed_at.is_some() && sample.probes.polls < self.polls.0 {
+            self.polls.0 = 0;
+        }
         if sample.probes.polls > self.polls.0 {
             (self.polls, self.last_poll) =
                 ((sample.probes.polls, Some(seen.at)), sample.probes.last_poll);
@@ -123,13 +127,17 @@ impl StallCheck {
         let is_probed = wanted == self.wanted
             && (wanted.all_calls || !may_call_unseen)
             && sample.probes.armed_at.is_some_and(|armed| armed <= seen.at);
-        let is_covered = match state {
-            RankState::Stopped => true,
-            RankState::Blocked if !may_call_unseen => true,
-            _ => is_probed && (state.waits_in_mpi() || state == RankState::Blocked),
+        let covered_since = match state {
+            RankState::Stopped => Some(Time::ZERO),
+            RankState::Blocked if !may_call_unseen => Some(Time::ZERO),
+            // Probes that were placed again between two samples may have missed a call.
+            _ => sample
+                .probes
+                .armed_at
+                .filter(|_| is_probed && (state.waits_in_mpi() || state == RankState::Blocked)),
         };
         let since = self.quiet_since.filter(|_| state == self.state).unwrap_or(seen.at);
-        self.quiet_since = is_covered.then_some(since);
+        self.quiet_since = covered_since.map(|covered| covered.max(since));
         self.quiet = self.quiet_since.map_or(Duration::ZERO, |since| seen.at - since);
         // A verdict is given once, so it waits for the peers, whatever stall the asker has chosen.
         let may_wait = seen.at.saturating_sub(*self.began.get_or_insert(seen.at)) < PEERS_ALLOWANCE;
@@ -312,4 +320,31 @@ fn a_thread_that_ran_and_then_slept_for_a_whole_stall_makes_no_unseen_call() {
         track.may_call_unseen
     });
     assert_eq!(seen, [true, true, true, false]);
+}
+
+#[test]
+fn the_time_without_progress_counts_from_when_the_probes_were_last_placed() {
+    let position = Position::Blocking { call: "MPI_Recv".into(), caller: 1, hosting: false };
+    let (tid, returns_to, awaited) = (1, Some((8, 16)), None);
+    let waiting = ThreadSample {
+        tid,
+        position,
+        returns_to,
+        registers: 0,
+        pausing: false,
+        awaited,
+        is_unread: false,
+    };
+    let (id, stack) =
+        (ThreadId { pid: 1, tid }, Some(crate::scene::stack(&["MPI_Recv", "main"]).into()));
+    let thread = Thread { id, state: State::Running, stack, ..Thread::default() };
+    let mut sample = RankSample { pid: 1, threads: vec![waiting], ..RankSample::default() };
+    let mut seen = Observation { threads: [(id, thread)].into(), ..Observation::default() };
+    let mut check = StallCheck::default();
+    let quiet = [(1, 1), (2, 1), (10, 1), (20, 18)].map(|(at, armed_at)| {
+        (seen.at, sample.probes.armed_at) = (Time::from_secs(at), Some(Time::from_secs(armed_at)));
+        check.advance(&sample, &seen, None, Duration::from_secs(300));
+        check.quiet().as_secs()
+    });
+    assert_eq!(quiet, [0, 0, 8, 2]);
 }

@@ -39,8 +39,6 @@ use std::time::Duration;
 
 /// The least time between two readings of the memory map, which takes the target's mmap lock.
 const MAP_TTL: Duration = Duration::from_millis(50);
-/// Or this for each mapping, which is some ten times what it takes to read one.
-const TTL_PER_MAPPING: Duration = Duration::from_micros(15);
 
 /// How soon a task is noticed to have loaded MPI, as Python does long after it starts.
 const TASK_MAP_TTL: Duration = Duration::from_secs(2);
@@ -223,7 +221,7 @@ impl Target {
 
     /// Brings the memory map up to date. If the process has gone, the last one stays.
     pub fn refresh(&mut self, tools: &mut Tools) {
-        self.refresh_after(MAP_TTL.max(TTL_PER_MAPPING * self.space.mappings.len() as u32), tools);
+        self.refresh_after(MAP_TTL, tools);
     }
 
     pub fn refresh_after(&mut self, life: Duration, tools: &mut Tools) {

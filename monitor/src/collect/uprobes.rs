@@ -3,11 +3,12 @@
 use super::program::Program;
 use super::target::Target;
 use super::tools::Tools;
-use crate::probes::Level;
 use crate::probes::tracer::{Plan, Point, Status, Tracer};
+use crate::probes::{Kernel, Level};
 use crate::process::table;
 use crate::symbols::{FunctionSites, Site};
 use crate::workloads::{Levels, RequestLayout, Requests};
+use anyhow::Result;
 use itertools::Itertools;
 use monitor_core::observation::libc::Libc;
 use monitor_core::observation::note::Note;
@@ -56,11 +57,11 @@ const PTHREAD: [Hook; 25] = [
     ("pthread_mutex_unlock", UNLOCK, MUTEX),
 ];
 
-pub fn maintain(tools: &mut Tools, targets: &mut BTreeMap<u32, Target>) {
+pub fn maintain(tools: &mut Tools, targets: &mut BTreeMap<u32, Target>) -> Result<()> {
     let Some(level) =
         tools.kernel.as_ref().map(|it| it.options.level).filter(|it| *it >= Level::Locks)
     else {
-        return;
+        return Ok(());
     };
     let mut traced = targets.values().filter(|target| target.probing.is_on()).count();
     for (pid, target) in targets.iter_mut().filter(|(_, target)| !target.process.followed) {
@@ -100,6 +101,8 @@ pub fn maintain(tools: &mut Tools, targets: &mut BTreeMap<u32, Target>) {
             _ => tools.note(Note::TooManyProbed { limit: MAX_TRACED }),
         }
     }
+    let is_traced = targets.values().any(|target| target.probing.is_on());
+    tools.kernel.as_mut().filter(|_| !is_traced).map_or(Ok(()), Kernel::sample_waits)
 }
 
 pub fn await_attached(targets: &BTreeMap<u32, Target>) {

@@ -123,7 +123,7 @@ impl LiveHost {
         for target in targets {
             host.adopt(target)?;
         }
-        uprobes::maintain(&mut host.tools, &mut host.targets);
+        uprobes::maintain(&mut host.tools, &mut host.targets)?;
         uprobes::await_attached(&host.targets);
         Ok(host)
     }
@@ -202,7 +202,7 @@ impl LiveHost {
                 }
                 self.follow_successors();
                 self.retire(&needed);
-                uprobes::maintain(&mut self.tools, &mut self.targets);
+                uprobes::maintain(&mut self.tools, &mut self.targets)?;
                 return Ok(seen);
             }
         }

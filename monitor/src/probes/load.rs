@@ -2,7 +2,7 @@
 
 use super::btf::Types;
 use super::wait_hooks::WaitHooks;
-use super::wait_sampler::WaitSampler;
+
 use super::{
     Fallback, Kernel, Level, Options, Shared, Table, WaitSource, attach, growing_maps, memlock,
     multi, offsets, self_check, sites, support,
@@ -184,12 +184,7 @@ impl Kernel {
         if options.follow_forks || options.level >= Level::Locks {
             attach::forks(&mut super::lock(&kernel.shared.programs), &btf)?;
         }
-        if let Some(share) = wait_budget
-            && let Some(hooks) = kernel.wait_hooks.take()
-        {
-            kernel.wait_sampler =
-                Some(WaitSampler::start(hooks, share, kernel.wait_status.clone())?);
-        }
+        kernel.sample_waits()?;
         Ok(kernel)
     }
 

@@ -249,6 +249,16 @@ impl Kernel {
         lock(&self.wait_status).coverage
     }
 
+    /// Puts the scheduler hooks under their budget, if they have one and are not under it already.
+    pub fn sample_waits(&mut self) -> Result<()> {
+        if let Some(share) = self.options.wait_budget
+            && let Some(hooks) = self.wait_hooks.take()
+        {
+            self.wait_sampler = Some(WaitSampler::start(hooks, share, self.wait_status.clone())?);
+        }
+        Ok(())
+    }
+
     fn stop_sampling_waits(&mut self) -> Result<()> {
         if let Some(sampler) = self.wait_sampler.take() {
             self.wait_hooks = Some(sampler.stop()?);

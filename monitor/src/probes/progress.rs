@@ -124,7 +124,9 @@ impl Worker {
     }
 
     fn arm(&mut self) -> Result<()> {
-        anyhow::ensure!(!self.shared.is_paused(), Lapsed);
+        // An earlier worker for this process removes the entry as it ends.
+        let is_lost = self.uprobes.is_some() && self.shared.progress.get(&self.pid).is_none();
+        anyhow::ensure!(!self.shared.is_paused() && !is_lost, Lapsed);
         if self.uprobes.is_none() {
             self.shared.progress.insert(&self.pid, &Progress::default())?;
             let uprobes =

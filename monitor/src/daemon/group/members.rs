@@ -120,12 +120,6 @@ impl Members {
         self.members.retain(|_, member| now - member.last_seen < RETENTION);
     }
 
-    /// Whether a watched process has no role yet.
-    pub fn lacks_any(&self, host: &LiveHost) -> bool {
-        host.watched()
-            .any(|it| self.get(it.pid).is_none_or(|known| known.start_ticks != it.start_ticks))
-    }
-
     pub fn living(&self) -> impl Iterator<Item = (u32, &Member)> {
         self.members.iter().filter(|(_, it)| it.alive).map(|(pid, it)| (*pid, it))
     }

@@ -135,9 +135,7 @@ impl<'a> Worker<'a> {
     fn step(&mut self) -> Result<()> {
         let (claims, config) = self.shared.claims_and_config();
         self.members.follow(&claims, config.clone(), &mut self.session.host);
-        if self.handle.key.kind == GroupKind::Guests || self.members.lacks_any(&self.session.host) {
-            self.members.review(&claims, &config, &self.session.host);
-        }
+        self.members.review(&claims, &config, &self.session.host);
         let mut questions = std::mem::take(&mut *lock(&self.handle.questions));
         questions.retain(|question| question.is_awaited());
         let detail = match questions.iter().map(|it| it.all_threads).max() {

@@ -64,7 +64,8 @@ impl Metrics {
         for (series, more) in
             [(&mut target.waits, &figures.waits), (&mut target.holds, &figures.holds)]
         {
-            if more.count() > 0 {
+            // Sampling finds the time of a long wait before its end.
+            if more.count() > 0 || !more.total.is_zero() {
                 capped(series, lock.clone()).merge(more);
             }
         }
@@ -119,4 +120,23 @@ fn values_are_capped_without_loss_and_departed_targets_expire() {
     assert_eq!((blame.len(), blame[OVERFLOW].as_secs()), (MAX_VALUES + 1, 60));
     metrics.expire(Instant::now() + RETENTION);
     assert!(metrics.targets.is_empty());
+}
+
+#[test]
+fn the_sampled_time_of_a_wait_counts_before_the_wait_does() {
+    use monitor_core::observation::ids::LockId;
+    let (mut metrics, total) = (Metrics::default(), Duration::from_secs(2));
+    let figures = LockCounters {
+        lock: LockId::Private { pid: 1, address: 8 },
+        pid: 1,
+        label: Default::default(),
+        waits: Distribution { total, ..Distribution::default() },
+        estimated: true,
+        holds: Distribution::default(),
+        deepest_queue: 1,
+        last_owner: None,
+    };
+    metrics.add_counters("slurmd", "lock".into(), &figures);
+    let target = &metrics.targets["slurmd"];
+    assert_eq!((target.waits["lock"].total, target.holds.len()), (total, 0));
 }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 /// Pieces of code that come from no file.
 const MAX_ANONYMOUS: usize = 16 << 10;
 
-/// Files that one worker opens within its deadline.
+/// Limits the descriptors that are open beyond those of known modules.
 const OPENED_AT_ONCE: usize = 16;
 /// A burst of questions checks each file for a change only once.
 const VERSION_TTL: Duration = Duration::from_millis(20);

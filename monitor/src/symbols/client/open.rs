@@ -4,14 +4,18 @@ use crate::process::address_space::AddressSpace;
 use crate::process::guarded::{ReadTimedOut, guarded};
 use crate::process::mapping::Mapping;
 use crate::process::memory::Memory;
+use itertools::Itertools;
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 pub const VDSO: &str = "[vdso]";
+/// A worker opens files for this long, so that on a slow server each has nearly a whole deadline.
+const TURN: Duration = Duration::from_millis(50);
 
 pub fn modules(memory: Memory, mappings: &[Mapping]) -> Vec<io::Result<File>> {
     if let Some(core) = memory.core() {
@@ -19,9 +23,18 @@ pub fn modules(memory: Memory, mappings: &[Mapping]) -> Vec<io::Result<File>> {
     }
     let open =
         move |it: &Mapping| if it.path == VDSO { vdso() } else { mapped_file(memory.tid, it) };
-    let wanted = mappings.to_vec();
-    guarded(memory.pid, move || wanted.iter().map(open).collect())
-        .unwrap_or_else(|_| mappings.iter().map(|_| Err(ReadTimedOut.into())).collect())
+    let mut files = Vec::new();
+    while files.len() < mappings.len() {
+        let (rest, start) = (mappings[files.len()..].to_vec(), Instant::now());
+        let some = move || {
+            rest.iter().map(open).take_while_inclusive(|_| start.elapsed() < TURN).collect_vec()
+        };
+        match guarded(memory.pid, some) {
+            Ok(some) => files.extend(some),
+            Err(_) => files.resize_with(mappings.len(), || Err(ReadTimedOut.into())),
+        }
+    }
+    files
 }
 
 fn mapped_file(tid: u32, mapping: &Mapping) -> io::Result<File> {

@@ -152,8 +152,9 @@ impl Module {
     }
 
     pub fn symbols(&self) -> &SymbolTable {
+        // The table is read in place, so any use of it can crash or hang.
+        self.parsing();
         self.symbols.get_or_init(|| {
-            self.parsing();
             let mini = self.or_report("MiniDebugInfo", debug_file::embedded(&self.elf)).flatten();
             let files = [Some(self.elf.clone()), self.debug_file().cloned(), mini.map(Rc::new)];
             SymbolTable::of(files.into_iter().flatten())

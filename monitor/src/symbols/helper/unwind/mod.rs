@@ -25,6 +25,8 @@ const MAX_FRAMES: usize = 768;
 const FRAMES_PER_ANSWER: usize = 8 * MAX_FRAMES;
 /// Or after this long, to stay well within its deadline.
 const TIME_PER_ANSWER: Duration = Duration::from_millis(500);
+/// But not before this many, so that a file that is slow for each thread misses it, and is banned.
+const LEAST_THREADS: usize = 16;
 
 /// Threads that stand in the same calls, as a pool's do, are named once.
 pub fn all(target: &mut Target, threads: &[Thread], live: bool) -> Stacks {
@@ -47,7 +49,9 @@ pub fn all(target: &mut Target, threads: &[Thread], live: bool) -> Stacks {
             });
         let stack_pointers = machine_frames.iter().map(|at| frames[*at].cursor.sp).collect();
         stacks.threads.push(ThreadStack { stack: *stack, stack_pointers, scanned });
-        if frame_count > FRAMES_PER_ANSWER || start.elapsed() > TIME_PER_ANSWER {
+        if frame_count > FRAMES_PER_ANSWER
+            || stacks.threads.len() >= LEAST_THREADS && start.elapsed() > TIME_PER_ANSWER
+        {
             break;
         }
     }
