@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use lockmon_tests::{Daemon, Lab, Slurm};
 use xshell::Shell;
 
-use super::ratio::Ratio;
+use super::pairs::{Pairs, Rounds};
 use super::spread::Spread;
 use super::usage::{self, Load, Usage};
 
@@ -21,16 +21,10 @@ done >/dev/null";
 
 pub fn throughput(_: &Shell) -> Result<()> {
     println!("480 sbatch and 160 squeue from {CLIENTS} clients, on a new cluster each time");
-    let (mut bare, mut watched) = (Vec::new(), [Vec::new(), Vec::new()]);
-    for _ in 0..ROUNDS {
-        bare.push(serve(None)?.0);
-        for (times, level) in watched.iter_mut().zip(LEVELS) {
-            times.push(serve(Some(level))?.0);
-        }
-    }
-    println!("  bare   {} s", Spread::of(&bare));
-    for (times, level) in watched.iter().zip(LEVELS) {
-        println!("  {level}  {} times bare", Ratio::of(times, &bare));
+    for (level, rounds) in LEVELS.into_iter().zip([Rounds::Resolving, Rounds::Exactly(ROUNDS)]) {
+        let time = |is_watched: bool| anyhow::Ok(serve(is_watched.then_some(level))?.0 * 1e3);
+        Pairs::measure(rounds, |[first, second]| Ok([time(first)?, time(second)?]))?
+            .print(&format!("daemon --probes {level}"), "ms");
     }
     Ok(())
 }
