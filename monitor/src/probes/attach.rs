@@ -1,6 +1,5 @@
 //! Hands each program to the verifier, and attaches those that are not per process.
 
-use super::wait_hooks::HOOKS;
 use super::{Level, Options, WaitSource};
 use crate::features::Feature;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,6 +9,8 @@ use aya::{Btf, Ebpf};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::thread::UnshareFlags;
 
+/// In this order, so that no wait begins whose end would be missed.
+pub const SCHEDULER_HOOKS: [&str; 2] = ["sched_waking", "sched_switch"];
 const TRACEFS: &str = "/sys/kernel/tracing";
 /// No kernel's stacks are larger.
 const MAX_KERNEL_STACK: u64 = 1 << 18;
@@ -31,7 +32,7 @@ pub fn hooks(programs: &mut Ebpf, btf: &Btf, options: Options) -> Result<()> {
     for (name, event, _) in tracepoints.into_iter().filter(|(_, _, wanted)| *wanted) {
         tracepoint(programs, btf, name, event)?;
     }
-    for name in HOOKS.into_iter().filter(|_| by_scheduler) {
+    for name in SCHEDULER_HOOKS.into_iter().filter(|_| by_scheduler) {
         load_tracepoint(programs, btf, name, name).with_context(|| format!("tracepoint {name}"))?;
     }
     Ok(())

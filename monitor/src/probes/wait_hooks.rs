@@ -18,9 +18,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// In this order, so that no wait begins whose end would be missed.
-pub const HOOKS: [&str; 2] = ["sched_waking", "sched_switch"];
-
 /// Dropping it detaches them.
 pub struct WaitHooks {
     shared: Arc<Shared>,
@@ -124,8 +121,9 @@ impl WaitHooks {
             let id = program.attach()?;
             Ok(program.take_link(id)?)
         };
-        let links =
-            HOOKS.iter().map(|name| attach(name).with_context(|| format!("tracepoint {name}")));
+        let links = attach::SCHEDULER_HOOKS
+            .iter()
+            .map(|name| attach(name).with_context(|| format!("tracepoint {name}")));
         self.links = links.collect::<Result<_>>()?;
         Ok(())
     }
