@@ -48,6 +48,7 @@ fn a_stopped_monitor_loses_its_breakpoints_and_trusts_no_hold_from_before() {
         await_breakpoints(subject.pid(), &code, false);
         subject.send_line("");
         subject.wait_for_line("replaced");
+        sleep(Duration::from_secs(2));
 
         recording.signal(Signal::CONT);
         await_breakpoints(subject.pid(), &code, true);
@@ -61,6 +62,7 @@ fn a_stopped_monitor_loses_its_breakpoints_and_trusts_no_hold_from_before() {
                 .contains(&former),
             "{report}"
         );
+        report.assert_note(" s in ");
         assert!(libc_code(subject.pid()) == code, "a breakpoint outlasted the monitor");
     }
 }

@@ -8,6 +8,8 @@ fn with_the_ring_buffer_and_the_maps_full() {
     let subject = Subject::start(&lab, &Program::new("storm.c"));
     let recordings =
         ["--probes=waits", "--deep --budget=off"].map(|probes| lab.record(subject.pid(), probes));
+    // A stopped monitor loses its uprobes, so only this one sees the holds.
+    let running = lab.record(subject.pid(), "--deep --budget=off");
     let daemon = Daemon::start(&lab, subject.pid(), "");
     let monitors = [&*recordings[0], &*recordings[1], &daemon.process];
 
@@ -31,7 +33,11 @@ fn with_the_ring_buffer_and_the_maps_full() {
         report.assert_note("waits: too many locks");
     }
     reports[1].assert_note("too many to rank");
-    reports[1].assert_note("holds: too many locks");
+    reports[1].assert_note("while the monitor was held up");
+    running.wait_for_line("DEADLOCK");
+    let report = running.stop();
+    check(&report, &subject.truth(Mode::Late));
+    report.assert_note("holds: too many locks");
 }
 
 #[test]

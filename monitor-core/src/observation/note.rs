@@ -90,7 +90,7 @@ pub enum Note {
     TooManyNotes {
         limit: usize,
     },
-    /// The uprobes were detached to keep within the budget.
+    /// The uprobes were detached, to keep within the budget or because the monitor was held up.
     BudgetGaps {
         gaps: u32,
         detached: Duration,

@@ -3,7 +3,7 @@
 //! Attaching can block on the target's mmap lock, which is another reason for the thread.
 
 use super::budget::Budget;
-use super::keeper::Lapsed;
+use super::keeper::{self, Lapsed};
 use super::sites::{Site, Uprobes};
 use super::{Kernel, Shared, calibration, lock};
 use crate::process::clock;
@@ -47,7 +47,7 @@ pub struct Status {
     /// The first attempt to attach is over.
     pub started: bool,
     pub failure: Option<String>,
-    /// How often the budget has switched the probes off, and for how long in all.
+    /// How often the budget or a lapse has switched the probes off, and for how long in all.
     pub gaps: u32,
     pub detached: Duration,
     /// An estimate of the target's time that they have taken.
@@ -232,8 +232,8 @@ impl Worker {
         }
         let mut status = lock(&self.status);
         status.cost += cost;
-        if self.places.is_empty() {
-            status.detached += elapsed;
-        }
+        // A monitor that is held up keeps its probes only for the lease's term.
+        let attached = if self.places.is_empty() { Duration::ZERO } else { keeper::TERM };
+        status.detached += elapsed.saturating_sub(attached);
     }
 }

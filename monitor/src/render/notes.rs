@@ -110,8 +110,8 @@ pub fn sentence(note: &Note) -> String {
         }
         Note::TooManyNotes { limit } => format!("Only the latest {limit} notes are kept."),
         Note::BudgetGaps { gaps, detached } => format!(
-            "To stay within --budget, the uprobes were off for {} in {}. Holds, readers and \
-             lock orders from then are unknown, and missing from the figures.",
+            "The uprobes were off for {} in {}, to stay within --budget or while the monitor was \
+             held up. Holds, readers and lock orders from then are unknown, and missing from the figures.",
             words::duration(*detached),
             words::count(*gaps as usize, "gap"),
         ),

@@ -22,7 +22,7 @@ pub fn add(out: &mut Families, metrics: &Metrics, shared: &Shared) {
         ("lockmon_resident_memory_bytes", "Memory of the monitor and its helpers.", memory),
         ("lockmon_look_seconds_total", "Time that passed during looks.", metrics.looking.as_secs_f64()),
         ("lockmon_uprobe_cost_seconds_total", "Targets' time that uprobes took, estimated.", uprobes.cost.as_secs_f64()),
-        ("lockmon_uprobe_detached_seconds_total", "Time that uprobes were off to keep the budget.", uprobes.detached.as_secs_f64()),
+        ("lockmon_uprobe_detached_seconds_total", "Time that uprobes were off, to keep the budget or while the daemon was held up.", uprobes.detached.as_secs_f64()),
         ("lockmon_wait_probe_cost_seconds_total", "The most time that the wait probes took from any workload, estimated.", costs.waits.cost.as_secs_f64()),
         ("lockmon_wait_probe_detached_seconds_total", "Time that the wait probes were off to keep their budget. While it grows, wait figures are estimates.", costs.waits.detached.as_secs_f64()),
         ("lockmon_lost_events_total", "Sampled stacks that the ring buffer had no room for.", costs.lost_events as f64),

@@ -10,6 +10,7 @@ mod server;
 pub use lease::finish;
 pub(super) use lease::{Lapsed, Lease};
 use serde::{Deserialize, Serialize};
+pub(super) use server::TERM;
 pub use server::serve;
 
 /// On the keeper's standard input, with the lease's socket and a map. If the lease lapses, the

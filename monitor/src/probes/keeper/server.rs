@@ -15,7 +15,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 /// This leaves time to remove the probes within two seconds.
-const TERM: Duration = Duration::from_millis(1500);
+pub const TERM: Duration = Duration::from_millis(1500);
 
 pub fn serve() -> Result<()> {
     let _ = rustix::thread::set_name(c"probe-keeper");
