@@ -22,11 +22,9 @@ fn every_seed_gets_through_its_parser() {
 
 #[test]
 fn no_find_comes_back() {
-    for entry in std::fs::read_dir(FINDS).expect(FINDS) {
-        let path = entry.unwrap().path();
-        if path.extension().is_none_or(|it| it != "gz") {
-            continue;
-        }
+    let paths = Vec::from_iter(std::fs::read_dir(FINDS).expect(FINDS).map(|it| it.unwrap().path()));
+    assert!(!paths.is_empty());
+    for path in paths {
         let name = path.file_name().unwrap().to_str().unwrap();
         let target = TARGETS.into_iter().find(|it| name.split('-').next() == Some(it.name));
         let target = target.unwrap_or_else(|| panic!("{name} starts with no target's name"));

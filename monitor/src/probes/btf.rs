@@ -7,6 +7,7 @@
 pub mod fuzz;
 
 use anyhow::{Context, Result, ensure};
+use std::collections::HashSet;
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 const MAGIC: u16 = 0xEB9F;
@@ -84,7 +85,8 @@ impl<'a> Types<'a> {
     /// The type and byte offset of a member such as `se.exec_start`.
     pub fn member(&self, structure: TypeId, path: &str) -> Option<(TypeId, u32)> {
         path.split('.').try_fold((structure, 0u32), |(outer, base), name| {
-            let (inner, offset) = self.direct_member(outer, name, MAX_DEPTH)?;
+            let (inner, offset) =
+                self.direct_member(outer, name, MAX_DEPTH, &mut HashSet::new())?;
             Some((inner, base.checked_add(offset)?))
         })
     }
@@ -99,7 +101,17 @@ impl<'a> Types<'a> {
         (record.kind() == kind::STRUCT).then_some(record.size_or_type)
     }
 
-    fn direct_member(&self, outer: TypeId, name: &str, depth: usize) -> Option<(TypeId, u32)> {
+    /// No type is searched twice, or one that contains itself would take exponential time.
+    fn direct_member(
+        &self,
+        outer: TypeId,
+        name: &str,
+        depth: usize,
+        searched: &mut HashSet<TypeId>,
+    ) -> Option<(TypeId, u32)> {
+        if !searched.insert(outer) {
+            return None;
+        }
         let is_composite = |kind| kind == kind::STRUCT || kind == kind::UNION;
         let (record, tail) = self.resolved(outer).filter(|(it, _)| is_composite(it.kind()))?;
         let (members, _) = <[Member]>::ref_from_prefix_with_elems(tail, record.count()).ok()?;
@@ -108,7 +120,8 @@ impl<'a> Types<'a> {
             if record.info >> 31 != 0 && bits >> 24 != 0 || bits % 8 != 0 {
                 None
             } else if own_name == 0 {
-                let (inner, offset) = self.direct_member(type_id, name, depth.checked_sub(1)?)?;
+                let (inner, offset) =
+                    self.direct_member(type_id, name, depth.checked_sub(1)?, searched)?;
                 Some((inner, offset.checked_add(bits / 8)?))
             } else {
                 self.is_named(own_name, name).then_some((type_id, bits / 8))
