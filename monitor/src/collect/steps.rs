@@ -12,12 +12,15 @@ use crate::process::guarded;
 use anyhow::Result;
 use itertools::Itertools;
 use monitor_core::observation::Observation;
-use monitor_core::observation::ids::ThreadId;
+use monitor_core::observation::ids::{LockId, ThreadId};
 use monitor_core::observation::lock::Presence;
 use monitor_core::observation::note::Note;
 use monitor_core::observation::thread::{State, Thread, Wait};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+/// About as long as it takes to sample a running thread.
+const BRIEF_WAIT: Duration = Duration::from_millis(1);
 
 /// Also returns the other processes that the explanation leads into.
 pub fn take(
@@ -94,9 +97,15 @@ fn forget_served_waits(look: &mut Look) -> Result<()> {
 
 /// Finds out what each holder is doing, and then each thread whose end a holder waits for.
 fn follow_holders(look: &mut Look) -> Result<()> {
-    let mut pending = Vec::new();
-    for holder in look.seen.locks.values().flat_map(|lock| &lock.holders) {
+    let (mut pending, lasting) = (Vec::new(), locks_with_lasting_waits(look));
+    let holders =
+        look.seen.locks.iter().flat_map(|(id, it)| it.holders.iter().map(move |it| (id, it)));
+    for (lock, holder) in holders {
+        let is_running = look.reading(holder.thread).is_some_and(|it| it.state == State::Running);
         match holder.presence {
+            // It would let go before a sample came, and after one perf slows its switches for a second.
+            Presence::Alive
+                if look.detail == Detail::Routine && is_running && !lasting.contains(lock) => {}
             Presence::Alive => pending.push(holder.thread),
             Presence::SomeThread => {
                 pending.extend(look.seen.threads_of(holder.thread.pid).map(|thread| thread.id));
@@ -120,6 +129,16 @@ fn follow_holders(look: &mut Look) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A waiter that retries may have been at it for longer than its present sleep.
+fn locks_with_lasting_waits(look: &Look) -> BTreeSet<LockId> {
+    let lasting = look.seen.threads.values().filter_map(|thread| {
+        let wait = thread.lock_wait()?;
+        let is_new = thread.asleep_since.is_some_and(|since| since + BRIEF_WAIT > look.seen.at);
+        (wait.timed || wait.polled || !is_new).then_some(wait.lock)
+    });
+    lasting.collect()
 }
 
 pub fn fill_in(look: &mut Look, id: ThreadId) {

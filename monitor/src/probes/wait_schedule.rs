@@ -11,6 +11,8 @@ const REPAYMENT: f64 = 10.0;
 /// How much of what the earlier windows showed is kept at each new one.
 const MEMORY: f64 = 0.75;
 const MIN_WINDOWS: u32 = 8;
+/// Beyond this, attaching was only spinning until another CPU answered, which no workload pays for.
+const MAX_OVERHEAD: Duration = Duration::from_millis(5);
 
 /// A period of `weight` equal slots, of which one is measured.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,7 +72,7 @@ impl Schedule {
 
     pub fn account(&mut self, outcome: Outcome, share: f64) {
         let [period, attached, cost, overhead] =
-            [outcome.period, outcome.attached, outcome.cost, outcome.overhead]
+            [outcome.period, outcome.attached, outcome.cost, outcome.overhead.min(MAX_OVERHEAD)]
                 .map(|it| it.as_secs_f64());
         self.attached = self.attached * MEMORY + attached;
         self.cost = self.cost * MEMORY + cost;
@@ -112,6 +114,15 @@ mod tests {
                 spent / elapsed
             );
         }
+    }
+
+    #[test]
+    fn one_slow_attachment_leaves_no_long_gap() {
+        let mut schedule = Schedule::new(0.02);
+        run(&mut schedule, 0.02, 50);
+        let [period, attached, cost, overhead] = [500, 40, 1, 100].map(Duration::from_millis);
+        schedule.account(Outcome { period, attached, cost, overhead }, SHARE);
+        assert!(schedule.next(SHARE).unwrap().period() < Duration::from_secs(3));
     }
 
     #[test]

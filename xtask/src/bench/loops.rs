@@ -8,7 +8,15 @@ use super::watcher::Watcher;
 use crate::build;
 use crate::running::Running;
 
-const WARM_UP: f64 = 0.2;
+/// How a loop is timed under the default daemon.
+#[derive(Clone, Copy)]
+struct Timing {
+    warm_up: f64,
+    repeats: u32,
+}
+
+/// It takes in the daemon's first look at waiting threads, which reads their symbols.
+const AT_ONCE: Timing = Timing { warm_up: 0.2, repeats: 1 };
 
 struct Benchmark {
     name: &'static str,
@@ -19,6 +27,7 @@ struct Benchmark {
     bystander: bool,
     /// For watchers other than the default daemon, whose ratio is resolved to 1%.
     rounds: usize,
+    timing: Timing,
     watchers: &'static [Watcher],
 }
 
@@ -35,6 +44,7 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "lock 0.5",
         bystander: false,
         rounds: 9,
+        timing: AT_ONCE,
         watchers: &[Watcher::DAEMON],
     },
     Benchmark {
@@ -43,6 +53,7 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "contend 1",
         bystander: false,
         rounds: 9,
+        timing: AT_ONCE,
         watchers: &[Watcher::DAEMON, Watcher::Monitor("record"), Watcher::BpftraceWaits],
     },
     Benchmark {
@@ -51,7 +62,18 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "handoff 1",
         bystander: false,
         rounds: 9,
+        timing: AT_ONCE,
         watchers: &[Watcher::DAEMON, Watcher::Monitor("record"), Watcher::BpftraceWaits],
+    },
+    // Each set of threads falls into one of two rhythms, some 7% apart, so many sets are timed.
+    Benchmark {
+        name: "handoff-settled",
+        about: "the same, once the daemon has read the symbols",
+        work: "handoff 0.1",
+        bystander: false,
+        rounds: 9,
+        timing: Timing { warm_up: 1.5, repeats: 20 },
+        watchers: &[Watcher::DAEMON],
     },
     Benchmark {
         name: "bystander-syscall",
@@ -59,6 +81,7 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "syscall 0.5",
         bystander: true,
         rounds: 9,
+        timing: AT_ONCE,
         watchers: WAIT_SOURCES,
     },
     Benchmark {
@@ -67,6 +90,7 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "switch 0.5",
         bystander: true,
         rounds: 9,
+        timing: AT_ONCE,
         watchers: WAIT_SOURCES,
     },
     Benchmark {
@@ -75,6 +99,7 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "lock 0.5",
         bystander: false,
         rounds: 5,
+        timing: AT_ONCE,
         watchers: &[Watcher::Monitor("record --deep --budget off"), Watcher::BpftraceLocks],
     },
     Benchmark {
@@ -83,6 +108,7 @@ const BENCHMARKS: &[Benchmark] = &[
         work: "requests 10",
         bystander: false,
         rounds: 5,
+        timing: AT_ONCE,
         watchers: &[Watcher::Monitor("record --deep")],
     },
 ];
@@ -113,17 +139,19 @@ impl Benchmark {
         let (mut worker, idler) = (start_workload(sh)?, start_workload(sh)?);
         let target = if self.bystander { idler.pid() } else { worker.pid() };
         let (name, _) = self.work.split_once(' ').unwrap_or_default();
+        let Timing { warm_up, repeats } = self.timing;
         let mut nanoseconds = |is_watched: bool| {
             let watching = is_watched.then(|| watcher.start(sh, &target)).transpose()?;
-            // A daemon reads the symbols once in a process's life.
+            let mut time = |work: &str| -> Result<f64> {
+                worker.send_line(work)?;
+                Ok(worker.wait_for("nanoseconds")?.parse()?)
+            };
             if *watcher == Watcher::DAEMON {
-                worker.send_line(&format!("{name} {WARM_UP}"))?;
-                worker.wait_for("nanoseconds")?;
+                time(&format!("{name} {warm_up}"))?;
             }
-            worker.send_line(self.work)?;
-            let nanoseconds = worker.wait_for("nanoseconds")?.parse()?;
+            let total = (0..repeats).map(|_| time(self.work)).sum::<Result<f64>>()?;
             watching.map(|it| watcher.stop(it)).transpose()?;
-            anyhow::Ok(nanoseconds)
+            anyhow::Ok(total / f64::from(repeats))
         };
         Ok([nanoseconds(order[0])?, nanoseconds(order[1])?])
     }

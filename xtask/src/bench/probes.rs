@@ -24,7 +24,10 @@ pub fn estimate(_: &Shell) -> Result<()> {
     let inspect = lab.monitor(&format!("inspect --socket=socket --json --pid={}", subject.pid()));
     let sampled = waiters(&Report::of(&lab.finish(inspect)))?;
     let detached = Daemon::total(&daemon.metrics(), "lockmon_wait_probe_detached_seconds_total");
-    ensure!(detached > Some(30.0), "the daemon did not sample");
+    ensure!(
+        detached > Some(30.0),
+        "the daemon hardly sampled: the probes were off for {detached:?} s"
+    );
     println!(
         "  the probes were off for {:.1} of 64 s. Threads waiting on average:",
         detached.unwrap_or(0.0)
