@@ -48,8 +48,8 @@ pub fn capture(look: &mut Look, threads: impl IntoIterator<Item = ThreadId>) -> 
         let mut before = read_python(look);
         let samples = if attempt == 0 { sampler::sample(&tids) } else { vec![None; tids.len()] };
         let mut after = read_python(look);
-        if let Some(refusal) = samples.iter().any(Option::is_none).then(sampler::refusal).flatten()
-        {
+        let has_failed = attempt == 0 && samples.iter().any(Option::is_none);
+        if let Some(refusal) = has_failed.then(sampler::refusal).flatten() {
             look.tools.note(Note::CannotSample { cause: refusal.to_string() });
         }
         for (reading, sample) in running.into_iter().zip(samples) {

@@ -103,7 +103,7 @@ fn follow_holders(look: &mut Look) -> Result<()> {
     for (lock, holder) in holders {
         let is_running = look.reading(holder.thread).is_some_and(|it| it.state == State::Running);
         match holder.presence {
-            // It would let go before a sample came, and after one perf slows its switches for a second.
+            // It would let go before a sample came, and perf slows all switches for a second after one.
             Presence::Alive
                 if look.detail == Detail::Routine && is_running && !lasting.contains(lock) => {}
             Presence::Alive => pending.push(holder.thread),

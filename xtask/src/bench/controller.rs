@@ -22,7 +22,7 @@ done >/dev/null";
 pub fn throughput(_: &Shell) -> Result<()> {
     println!("480 sbatch and 160 squeue from {CLIENTS} clients, on a new cluster each time");
     for (level, rounds) in LEVELS.into_iter().zip([Rounds::Resolving, Rounds::Exactly(ROUNDS)]) {
-        let time = |is_watched: bool| anyhow::Ok(serve(is_watched.then_some(level))?.0 * 1e3);
+        let time = |is_watched: bool| anyhow::Ok(serve(is_watched.then_some(level), 1)?.0 * 1e3);
         Pairs::measure(rounds, |[first, second]| Ok([time(first)?, time(second)?]))?
             .print(&format!("daemon --probes {level}"), "ms");
     }
@@ -33,12 +33,13 @@ pub fn throughput(_: &Shell) -> Result<()> {
 pub fn share(_: &Shell) -> Result<()> {
     println!("what the daemon uses while clients keep every core busy with slurmctld");
     let (_timing, cores) = (usage::time_programs()?, std::thread::available_parallelism()?.get());
-    for level in LEVELS {
-        let loads = (0..3).filter_map(|_| serve(Some(level)).map(|it| it.1).transpose());
+    // A first batch lasts seconds, so reading the symbols for its first waits is much of its cost.
+    for (level, batch) in LEVELS.into_iter().flat_map(|level| [(level, 1), (level, 3)]) {
+        let loads = (0..3).filter_map(|_| serve(Some(level), batch).map(|it| it.1).transpose());
         let loads: Vec<Load> = loads.collect::<Result<_>>()?;
         let spread = |of: &dyn Fn(&Load) -> f64| Spread::of(&Vec::from_iter(loads.iter().map(of)));
         println!(
-            "  {level}  {}% of the machine. Of one core: the daemon {}%, kernel programs {}% in {:.0} runs a second",
+            "  {level}, batch {batch}  {}% of the machine. Of one core: the daemon {}%, kernel programs {}% in {:.0} runs a second",
             spread(&|it| (it.processes + it.programs) / cores as f64),
             spread(&|it| it.processes),
             spread(&|it| it.programs),
@@ -48,8 +49,8 @@ pub fn share(_: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// The seconds that the clients took, and what the daemon used meanwhile.
-fn serve(level: Option<&str>) -> Result<(f64, Option<Load>)> {
+/// The seconds that the clients took over the last of the batches, and what the daemon used meanwhile.
+fn serve(level: Option<&str>, batches: usize) -> Result<(f64, Option<Load>)> {
     let lab = Lab::exclusive();
     let slurm = Slurm::start(&lab);
     let watch = |level| Daemon::start(&lab, slurm.slurmctld.pid(), &format!("--probes={level}"));
@@ -57,7 +58,14 @@ fn serve(level: Option<&str>) -> Result<(f64, Option<Load>)> {
     // Lets the daemon read the symbols, which it does once.
     sleep(Duration::from_secs(1));
     let used = || daemon.as_ref().map(|daemon| Usage::of(daemon.process.pid()));
+    (1..batches).try_for_each(|_| run_clients(&slurm))?;
     let (before, start) = (used(), Instant::now());
+    run_clients(&slurm)?;
+    let seconds = start.elapsed().as_secs_f64();
+    Ok((seconds, used().zip(before).map(|(after, before)| after.since(&before))))
+}
+
+fn run_clients(slurm: &Slurm) -> Result<()> {
     let clients = [(); CLIENTS].map(|()| {
         let mut client = std::process::Command::from(slurm.command("sh -c").arg(CLIENT));
         client.spawn()
@@ -65,6 +73,5 @@ fn serve(level: Option<&str>) -> Result<(f64, Option<Load>)> {
     for client in clients {
         ensure!(client?.wait()?.success(), "a client failed");
     }
-    let seconds = start.elapsed().as_secs_f64();
-    Ok((seconds, used().zip(before).map(|(after, before)| after.since(&before))))
+    Ok(())
 }
