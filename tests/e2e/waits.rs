@@ -48,6 +48,7 @@ mod ownerless {
 
     cases! {
         lost_wakeup: [late, daemon] Case::new("ownerless.c", "lost");
+        lost_wakeup_with_handler: [late] Case::new("ownerless.c", "lost handler");
         condition_under_lock: [late] Case::new("ownerless.c", "locked");
         condition_under_two_locks: [late] Case::new("chain.c", "closed");
         barrier_under_lock: [late, live] Case::new("ownerless.c", "barrier");

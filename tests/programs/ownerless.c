@@ -2,7 +2,7 @@
  Waits on conditions, semaphores and barriers, which have no owner.
 
  Variants that hang:
-   lost      the only other thread joins one whose signal came too early
+   lost      the only other thread joins one whose signal came too early; with "handler", SIGTERM is caught
    locked    a thread waits on a condition while it holds a mutex that the signaller needs
    barrier   a thread reaches a barrier while it holds a mutex that the last one needs
    short     a barrier needs more threads than are left
@@ -115,6 +115,7 @@ int main(void)
     case_say(case_is("lost")    ? "kind: stuck_wait; words: condition work_done, await_work"
              : case_is("short") ? "kind: abandoned_lock; words: barrier step_barrier"
                                 : "kind: none");
+    case_say("inferred: %s", case_is("lost") && !case_is("handler") ? "false" : "true");
     case_await(1);
     case_ready();
     if (case_is("signal"))

@@ -142,6 +142,10 @@ impl Component<'_> {
         let waiters = self.threads.values().filter(|it| !awaits_end(it) && tier(it) <= limit);
         let is_hidden =
             |it: &Resource| matches!(it.wakers, Wakers::Processes { is_complete: false, .. });
+        // POSIX forbids a handler to signal a condition, but some programs do.
+        let may_be_idle = kind == RootKind::NoWaker
+            && !self.has_lock_waiter()
+            && resources().flat_map(Resource::parties).any(|party| party.has_handler);
         Some(Root {
             kind,
             threads: match kind {
@@ -150,6 +154,7 @@ impl Component<'_> {
             },
             inferred: !is_sure
                 || !needs_no_signal
+                || may_be_idle
                 || kind == RootKind::Abandoned
                 || resources().any(is_hidden)
                 || core.iter().any(|it| it.lock_wait().is_some() && !self.names_its_waker(it)),

@@ -118,10 +118,12 @@ pub fn no_waker(
             "Look for two of these taken in opposite orders, or a thread that ended early.",
         ),
     };
+    let unless =
+        if is_condition && finding.inferred { ", unless a signal handler signals it" } else { "" };
     (
         format!("{waiting}, {why}"),
         format!(
-            "this will not clear by itself; keep this report, then restart the process. {remedy}"
+            "this will not clear by itself{unless}; keep this report, then restart the process. {remedy}"
         ),
     )
 }
@@ -155,6 +157,7 @@ pub fn cannot_end(finding: &Finding) -> (String, String) {
     let Some(thread) = finding.culprits.first() else { return Default::default() };
     let (tid, age) = (thread.id.tid, words::seconds(finding.blocked_seconds));
     let doing = thread.doing.as_deref().unwrap_or("busy");
+    let doubt = if finding.inferred { "it may only be slow. If it stays so, " } else { "" };
     match &finding.signal {
         Some(signal) => (
             format!("it has crashed with {} and cannot end: thread {tid} has been in the signal's handler for {age}, and is {doing}", signal.name),
@@ -162,7 +165,7 @@ pub fn cannot_end(finding: &Finding) -> (String, String) {
         ),
         None => (
             format!("it has called exit and has not ended: thread {tid} has been in an exit handler for {age}, and is {doing}"),
-            "find out why what the handler waits for does not come. SIGKILL ends the process without its remaining handlers.".into(),
+            format!("{doubt}find out why what the handler waits for does not come. SIGKILL ends the process without its remaining handlers."),
         ),
     }
 }
