@@ -43,6 +43,8 @@ pub struct EngineSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pending {
     Wait,
+    /// A sleep of unknown age, which has to be timed.
+    UndatedSleep,
     Job,
 }
 
@@ -152,6 +154,15 @@ impl Engine {
         if rules::has_pending_wait(&self.snapshot, thresholds, &self.findings, begun_by) {
             return Some(Pending::Wait);
         }
+        let is_new = |pid: u32| {
+            let arrival = self.arrivals.get(&pid).filter(|_| includes(pid));
+            arrival.is_some_and(|it| self.snapshot.age(it.at) < thresholds.time_to_date())
+        };
+        if self.findings.is_empty()
+            && self.snapshot.undated(thresholds.long_hold).any(|it| is_new(it.id.pid))
+        {
+            return Some(Pending::UndatedSleep);
+        }
         let concerns =
             |job: &Job| job.ranks.is_empty() || job.ranks.iter().any(|it| includes(it.pid));
         let has_job = self.runs.pending(seen.at, thresholds.stall).any(concerns)
@@ -197,12 +208,14 @@ impl Engine {
         Answer {
             report: Report { contention, ..scope::restrict(self.report(findings), &shown) },
             queues: recent.queues().iter().filter(|it| pids.contains(&it.pid)).cloned().collect(),
-            undecided: self.pending(|pid| pids.contains(&pid)) == Some(Pending::Wait),
+            undecided: self.pending(|pid| pids.contains(&pid)).is_some_and(|it| it != Pending::Job),
         }
     }
 
     /// The latest look, with these findings.
     pub fn report(&self, findings: Vec<Finding>) -> Report {
+        let undated = self.snapshot.undated(self.settings.thresholds.long_hold).next();
+        let undated = undated.map(|_| Note::UndatedSleeps);
         Report {
             version: VERSION,
             findings,
@@ -218,7 +231,7 @@ impl Engine {
             jobs: self.jobs().cloned().collect(),
             node: Some(self.snapshot.seen.node.clone()).filter(|_| !self.snapshot.seen.is_core),
             silent_nodes: Vec::new(),
-            notes: self.notes().into_iter().chain(self.losses()).collect(),
+            notes: self.notes().into_iter().chain(undated).chain(self.losses()).collect(),
         }
     }
 
@@ -355,5 +368,30 @@ impl Engine {
             .into_iter()
             .chain(dropped)
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::outlook::Outlook;
+    use crate::scene::Scene;
+
+    #[test]
+    fn a_sleep_of_unknown_age_is_unknown_until_it_has_been_timed() {
+        let thresholds =
+            Thresholds { long_hold: Duration::from_secs(5), stall: Duration::from_secs(10) };
+        let settings = EngineSettings { thresholds, suppress: Vec::new(), samples_ranks: false };
+        let mut engine = Engine::new(settings, |_| String::new());
+        let mut look = |at: f64| {
+            engine.step(Scene::at(at).asleep(1, 100.0).with(|it| it.thread(1).is_undated = true).0);
+            let report = engine.inspection();
+            (engine.pending(|_| true), report.threads[0].outlook, report.notes)
+        };
+        assert_eq!(
+            look(100.0),
+            (Some(Pending::UndatedSleep), Some(Outlook::Unknown), vec![Note::UndatedSleeps])
+        );
+        assert_eq!(look(105.0), (None, Some(Outlook::CanAct), Vec::new()));
     }
 }

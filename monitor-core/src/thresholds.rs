@@ -31,4 +31,10 @@ impl Thresholds {
     pub fn time_to_decide(self) -> Duration {
         self.long_hold + self.settling() + self.overtaking()
     }
+
+    /// How long to go on timing sleeps of unknown age. The processes of a chain come to light one
+    /// threshold apart, and this allows for three of them.
+    pub fn time_to_date(self) -> Duration {
+        (3 * self.long_hold + self.overtaking()).min(Duration::from_secs(20))
+    }
 }

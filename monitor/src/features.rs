@@ -21,6 +21,7 @@ pub enum Feature {
     AttachCookies,
     UprobeLinks,
     PerfSampling,
+    ProcSched,
 }
 
 static SWITCHED_OFF: LazyLock<Result<Vec<Feature>, String>> =

@@ -15,6 +15,11 @@ cases! {
         Case::new("reader_history.c", "exec").compiled_with("-no-pie").without(RECENT);
     one_link_for_each_uprobe: [live] Case::new("held.c", "read try").without("uprobe-links");
     no_iterator: [live] Case::new("cycle.c", "").without("task-iterator");
+    undated_lost_wakeup: [late] Case::new("ownerless.c", "lost").without("proc-sched");
+    undated_full_pipe: [late, daemon] Case::new("pipes.c", "output").without("proc-sched");
+    undated_chain: [late] Case::new("pipes.c", "output shell").without("proc-sched");
+    undated_idle_pair: [late] Case::new("sockets.c", "idle").without("proc-sched");
+    undated_slow_reader: [late] Case::new("pipes.c", "slow").without("proc-sched");
     old_kernel_futex_source: [waits]
         Case::new("cycle.c", "").options("--wait-source=futex").without(RECENT);
 }

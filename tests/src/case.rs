@@ -140,6 +140,7 @@ impl Case {
     /// The daemon has seen the program at rest for a while, and so passes over its threads.
     pub fn daemon(self) {
         let lab = (self.open_lab)();
+        lab.sh.set_var("LOCKMON_WITHOUT", self.without);
         let subject = self.start(&lab);
         let daemon = Daemon::start(&lab, subject.pid(), self.options);
         outlast_long_hold();

@@ -153,6 +153,8 @@ impl WaitGraph {
         }
         if thread.is_suspended() {
             self.add_end(from, Outlook::Stopped);
+        } else if thread.is_undated && !overdue {
+            self.add_end(from, Outlook::Unknown);
         } else if awaited.is_some() {
             if !overdue || matches!(thread.wait, Some(Wait::End { timed: true, .. })) {
                 self.add_end(from, Outlook::CanAct);

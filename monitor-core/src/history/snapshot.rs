@@ -94,6 +94,11 @@ impl Snapshot {
         since.map_or(Duration::ZERO, |since| self.age(since))
     }
 
+    /// The threads that may have slept past `threshold`, but have not been seen to.
+    pub fn undated(&self, threshold: Duration) -> impl Iterator<Item = &Thread> {
+        self.seen.threads.values().filter(move |it| it.is_undated && self.waited(it.id) < threshold)
+    }
+
     /// At least how long a holder has had the lock.
     pub fn held(&self, lock: LockId, holder: &Holder) -> Duration {
         let since = self.histories.get(&lock).and_then(|it| it.held_since.get(&holder.thread));

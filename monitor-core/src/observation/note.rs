@@ -97,6 +97,8 @@ pub enum Note {
     },
     /// A thread waited for a lock with a timeout while waits were sampled, so releases went unseen.
     TimedWaitUnproven,
+    /// Some threads were asleep when first seen, since an unknown time.
+    UndatedSleeps,
     Dropped {
         what: Dropped,
         count: u64,

@@ -19,6 +19,8 @@ pub struct Thread {
     pub progress: Option<u64>,
     /// Signals and timeouts wake a thread, so its wait may be older than this.
     pub asleep_since: Option<Time>,
+    /// The sleep has no timeout, and its start could not be read. It may be past the threshold already.
+    pub is_undated: bool,
     /// Only for a thread that stayed in this wait throughout the look.
     pub wait: Option<Wait>,
     /// Its stack was taken in a futex wait, which it may have left since.

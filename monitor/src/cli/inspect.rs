@@ -136,12 +136,23 @@ fn is_conclusive(session: &Session) -> bool {
 
 /// Returns whether there was anything to wait for.
 fn await_waits(session: &mut Session, stop: &AtomicBool) -> Result<bool> {
-    let (began, limit) = (clock::now(), session.engine.settings().thresholds.time_to_decide());
+    let (began, thresholds) = (clock::now(), session.engine.settings().thresholds);
     let (mut pause, mut waited, mut explained) = (PAUSES.0, false, false);
-    while pending(session) == Some(Pending::Wait) && !stop.load(Ordering::Relaxed) {
+    while !stop.load(Ordering::Relaxed) {
+        let (why, limit, change) = match pending(session) {
+            Some(Pending::Wait) => {
+                ("threads are waiting for a lock", thresholds.time_to_decide(), "it moves")
+            }
+            Some(Pending::UndatedSleep) => (
+                "cannot tell how long some threads have slept",
+                thresholds.time_to_date(),
+                "they wake",
+            ),
+            Some(Pending::Job) | None => break,
+        };
         if clock::now() - began > QUICK && !std::mem::replace(&mut explained, true) {
             say(format!(
-                "threads are waiting for a lock; watching for up to {} to see if it moves (Ctrl-C reports now)",
+                "{why}; watching for up to {} to see if {change} (Ctrl-C reports now)",
                 words::duration(limit)
             ));
         }

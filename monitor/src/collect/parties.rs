@@ -35,6 +35,13 @@ const OWN_SIGNALS: [i32; 10] = [
 /// How long the list of the processes that map some memory is kept.
 const SHARERS_TTL: Duration = Duration::from_secs(60);
 
+struct PartyThread {
+    reading: Reading,
+    /// When it fell asleep.
+    since: Option<Time>,
+    is_undated: bool,
+}
+
 /// One that can act is enough, so the search ends there.
 pub fn wakers(look: &mut Look, pids: impl IntoIterator<Item = u32>, is_complete: bool) -> Wakers {
     let mut parties = Vec::new();
@@ -173,27 +180,28 @@ fn state(look: &mut Look, pid: u32) -> Option<PartyState> {
 }
 
 fn examine(look: &mut Look, pid: u32) -> Option<PartyState> {
-    let seen = look
-        .seen
-        .threads_of(pid)
-        .filter_map(|it| Some((look.reading(it.id)?.clone(), it.asleep_since)));
+    let seen = look.seen.threads_of(pid).filter_map(|it| {
+        let reading = look.reading(it.id)?.clone();
+        Some(PartyThread { reading, since: it.asleep_since, is_undated: it.is_undated })
+    });
     let mut threads = seen.collect_vec();
     if threads.is_empty() {
         let readings = threads::from_proc(pid).into_iter().filter(|it| it.state != State::Exited);
         let date = |it: Reading| {
             let since = it.last_ran.and_then(|stamp| look.tools.clocks.date(it.cpu, stamp));
-            (it, since)
+            PartyThread { is_undated: since.is_none(), reading: it, since }
         };
         threads = readings.map(date).collect();
     }
-    let tid = threads.first()?.0.id.tid;
+    let tid = threads.first()?.reading.id.tid;
     let (now, memory) = (look.seen.at, Memory { pid, tid });
     let mut acting: Option<(Time, &Reading)> = None;
-    let live = threads.iter().filter(|(it, _)| !it.state.is_suspended());
+    let live = threads.iter().filter(|it| !it.reading.state.is_suspended());
     // Descriptors cost most to find out about, and are often not needed.
-    for (reading, since) in live.sorted_by_key(|(it, _)| Sleep::of(it.syscall).is_on_descriptors())
-    {
-        let overdue_at = since.unwrap_or(now) + look.resolve_after;
+    for thread in live.sorted_by_key(|it| Sleep::of(it.reading.syscall).is_on_descriptors()) {
+        let PartyThread { reading, since, is_undated } = thread;
+        // An undated sleep does not show that it can act, so the process is followed and timed.
+        let overdue_at = if *is_undated { now } else { since.unwrap_or(now) + look.resolve_after };
         let until = if has_way_out(look, memory, reading) { Time::MAX } else { overdue_at };
         if until > acting.map_or(now, |(best, _)| best) {
             acting = Some((until, reading));
@@ -219,7 +227,7 @@ fn examine(look: &mut Look, pid: u32) -> Option<PartyState> {
     Some(PartyState {
         party,
         acts_until: acting.map_or(now, |(until, _)| until),
-        asleep_since: threads.iter().map(|(_, since)| since.unwrap_or(now)).max()?,
+        asleep_since: threads.iter().map(|it| it.since.unwrap_or(now)).max()?,
     })
 }
 

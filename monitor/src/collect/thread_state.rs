@@ -18,6 +18,8 @@ pub struct ThreadState {
     /// The reading before this one showed the same sleep.
     pub slept_through: bool,
     pub asleep_since: Option<Time>,
+    /// `asleep_since` is only when it was first seen, and the sleep may be much older.
+    pub is_undated: bool,
     /// The look from which it has been runnable without sleeping, and its CPU time then.
     pub runnable_since: Option<(Time, Duration)>,
     pub sample: Option<Arc<StackSample>>,
@@ -87,6 +89,7 @@ impl ThreadState {
         Self {
             slept_through: still.is_some() && reading.state != State::Running,
             asleep_since: still.and_then(|state| state.asleep_since),
+            is_undated: still.is_some_and(|state| state.is_undated),
             idle: still.and_then(|state| state.idle),
             awaited: still.and_then(|state| state.awaited.clone()),
             peers: still.and_then(|state| state.peers.clone()),

@@ -2,16 +2,17 @@
 
 use super::detail::Detail;
 use super::look::Look;
+use super::sleeps::Sleep;
 use super::thread_state::ThreadState;
 use super::tools::Tools;
 use super::{screening, waits};
 use crate::probes::Kernel;
-use crate::process::threads::Reading;
 use crate::process::{clock, freezer};
 use anyhow::Result;
 use itertools::Itertools;
 use monitor_core::Time;
 use monitor_core::observation::thread::{State, Thread};
+use std::ops::Range;
 use std::time::Duration;
 
 /// `/proc` gives a start time in clock ticks, converted with two clocks that are read apart.
@@ -56,16 +57,15 @@ pub fn read_first(look: &mut Look) -> Result<()> {
         for reading in readings {
             let id = reading.id;
             let mut state = ThreadState::new(reading, earlier.remove(&id.tid), read_by);
-            if state.asleep_since.is_none() && state.reading.state != State::Running {
-                state.asleep_since =
-                    Some(sleep_start(look.tools, &state.reading, target.last_look, read_by));
-            }
+            let unseen = target.last_look.unwrap_or_default()..read_by;
+            date_sleep(look.tools, &mut state, unseen, look.resolve_after);
             let thread = Thread {
                 id,
                 name: state.reading.name.clone(),
                 state: state.reading.state,
                 progress: state.reading.switches,
                 asleep_since: state.asleep_since,
+                is_undated: state.is_undated,
                 ..Thread::default()
             };
             look.seen.threads.insert(id, thread);
@@ -93,9 +93,24 @@ fn find_frozen(look: &mut Look) {
     }
 }
 
-/// When a sleep that this look is the first to see began: at the latest, if that is not recorded.
-fn sleep_start(tools: &mut Tools, reading: &Reading, last_look: Option<Time>, now: Time) -> Time {
+/// A sleep that this look is the first to see began during `unseen`. If no record says when, it is
+/// timed from now, and the next look tries again.
+fn date_sleep(
+    tools: &mut Tools,
+    state: &mut ThreadState,
+    unseen: Range<Time>,
+    threshold: Duration,
+) {
+    let reading = &state.reading;
+    let (earliest, latest) = match state.asleep_since {
+        None if reading.state != State::Running => (unseen.start.max(reading.started), unseen.end),
+        Some(first_seen) if state.is_undated => (reading.started, first_seen),
+        _ => return,
+    };
     let stamped = || tools.clocks.date(reading.cpu, reading.last_ran?);
     let since = reading.waiting_since.filter(|_| reading.state == State::Sleeping).or_else(stamped);
-    since.unwrap_or(now).max(reading.started).max(last_look.unwrap_or_default()).min(now)
+    state.asleep_since = Some(since.unwrap_or(latest).max(earliest).min(latest));
+    state.is_undated = since.is_none()
+        && latest.saturating_sub(earliest) >= threshold
+        && Sleep::of(reading.syscall) != Sleep::Outside;
 }

@@ -3,6 +3,7 @@
 use super::Group::Kernel;
 use super::test_process::TestProcess;
 use super::{Check, Status, Topic, permissions};
+use crate::features::Feature;
 use crate::process::{cpus, sampler, sockets, threads};
 use anyhow::{Context, Result, bail, ensure};
 use monitor_core::observation::ids::ThreadId;
@@ -59,12 +60,13 @@ pub fn check(child: &TestProcess) -> Vec<Check> {
     let pid = child.pid();
     let reading = threads::from_proc(pid).pop().unwrap_or_default();
     let call = reading.syscall.map(drop).context("/proc/PID/syscall cannot be read");
+    let stamp = reading.last_ran.map(drop).context("/proc/PID/sched has no se.exec_start");
     let may_read = permissions::memory(child).map_err(|_| permissions::MEMORY.name);
     let times = cpus::times(ThreadId { pid, tid: pid });
     vec![
         PERF_SAMPLING.judge(sample()),
         SYSCALL_FILE.judge_trial(may_read.map(|()| call)),
-        SLEEP_AGE.judge(reading.last_ran.map(drop).context("/proc/PID/sched has no se.exec_start")),
+        SLEEP_AGE.judge(Feature::ProcSched.allowed().and(stamp)),
         CPU_WAITS.judge(times.map(drop).context("/proc/PID/schedstat cannot be read")),
         SOCKET_PEERS.judge(socket_peer()),
     ]

@@ -116,6 +116,7 @@ pub fn sentence(note: &Note) -> String {
             words::count(*gaps as usize, "gap"),
         ),
         Note::TimedWaitUnproven => "Waits are sampled, to stay within --wait-budget. A long hold can then be missed if its holder keeps running and all its waiters keep timing out; `monitor record` sees every release.".into(),
+        Note::UndatedSleeps => "Cannot tell since when some threads have slept: the monitor could not run on their CPU, or the kernel does not say. `monitor record` times them from its start.".into(),
         Note::Dropped { what, count } => {
             let what = match what {
                 Dropped::Events => "sampled stacks and other events: the ring buffer was full",
