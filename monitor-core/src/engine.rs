@@ -147,17 +147,15 @@ impl Engine {
     /// process came under watch get the time to end, or to prove that they do not.
     pub fn pending(&self, includes: impl Fn(u32) -> bool) -> Option<Pending> {
         let (seen, thresholds) = (&self.snapshot.seen, self.settings.thresholds);
-        let begun_by = |pid: u32| {
+        let arrival_within = |limit: Duration, pid: u32| {
             let at = self.arrivals.get(&pid).filter(|_| includes(pid))?.at;
-            (self.snapshot.age(at) < thresholds.time_to_decide()).then_some(at)
+            (self.snapshot.age(at) < limit).then_some(at)
         };
+        let begun_by = |pid| arrival_within(thresholds.time_to_decide(), pid);
         if rules::has_pending_wait(&self.snapshot, thresholds, &self.findings, begun_by) {
             return Some(Pending::Wait);
         }
-        let is_new = |pid: u32| {
-            let arrival = self.arrivals.get(&pid).filter(|_| includes(pid));
-            arrival.is_some_and(|it| self.snapshot.age(it.at) < thresholds.time_to_date())
-        };
+        let is_new = |pid| arrival_within(thresholds.time_to_date(), pid).is_some();
         if self.findings.is_empty()
             && self.snapshot.undated(thresholds.long_hold).any(|it| is_new(it.id.pid))
         {

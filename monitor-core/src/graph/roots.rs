@@ -127,7 +127,8 @@ impl Component<'_> {
             && resources().flat_map(Resource::parties).any(|party| party.has_killed_child);
         let has_unread_data =
             core.iter().flat_map(|it| &it.resources).any(|it| it.object.has_unread_data());
-        let is_hung = self.has_lock_waiter()
+        let has_lock_waiter = self.has_lock_waiter();
+        let is_hung = has_lock_waiter
             || was_killed
             || has_unread_data
             || needs_no_signal
@@ -144,7 +145,7 @@ impl Component<'_> {
             |it: &Resource| matches!(it.wakers, Wakers::Processes { is_complete: false, .. });
         // POSIX forbids a handler to signal a condition, but some programs do.
         let may_be_idle = kind == RootKind::NoWaker
-            && !self.has_lock_waiter()
+            && !has_lock_waiter
             && resources().flat_map(Resource::parties).any(|party| party.has_handler);
         Some(Root {
             kind,
